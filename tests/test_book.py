@@ -55,6 +55,11 @@ def apart(function, *arguments, **keywords):
         return pool.submit(function, *arguments, **keywords).result(timeout=600)
 
 
+def passes(notebook):
+    os.environ["FORCE_COLOR"] = "1"  # as a Jupyter kernel has it
+    return nbdev.test.test_nb(notebook, do_print=True)[0]
+
+
 def words(cells):
     """What the outputs of some cells say, figures aside."""
     shown = [output.get("data", {}) for cell in cells for output in cell.get("outputs", ())]
@@ -71,8 +76,7 @@ def fresh_words(notebook):
 def test_a_notebook_runs(notebook):
     if notebook.name == "own_images.ipynb":
         real_backbone("facebook/dinov2-small")
-    passed, _ = apart(nbdev.test.test_nb, notebook, do_print=True)
-    assert passed
+    assert apart(passes, notebook)
 
 
 @pytest.mark.parametrize("notebook", COMPUTED, ids=lambda path: str(path.relative_to(ROOT / "nbs")))

@@ -19,7 +19,7 @@ from ..errors import DataError
 from .terminal import print_predictions, print_table, printable
 
 # %% ../../nbs/workflow/40_model_commands.ipynb #65045db2
-commands = typer.Typer()
+commands = typer.Typer(rich_markup_mode=None)
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="The model's folder.")]
 Labelled = Annotated[Path, typer.Argument(metavar="DATA", help="Class folders, a CSV of paths and labels, or Parquet.")]
