@@ -26,8 +26,6 @@ fcl-transfer:
   - vitcl study fcl-transfer train_per_class=100
 rivals:
   - vitcl study rivals classes=20 split=B4-4 memory=400
-rivals-miniature:
-  - vitcl study rivals classes=12 split=B4-4 train_per_class=200 epochs=8 memory=120
 optimizer:
   - vitcl run data=cifar100 classes=12 split=B4-4 train_per_class=200 epochs=8 memory=120
   - vitcl run data=cifar100 classes=12 split=B4-4 train_per_class=200 epochs=8 memory=120 optimizer=adamw lr=2e-3
@@ -35,4 +33,4 @@ epochs:
   - vitcl run data=cifar100 classes=20 split=B4-4 memory=400
   - vitcl run data=cifar100 classes=20 split=B4-4 memory=400 epochs=20
 hundred:
-  - vitcl run data=cifar100 split=B10-10
+  - vitcl run data=cifar100 split=B10-10 method=wa
