@@ -68,4 +68,4 @@ def numbered(items: Collection[Any]) -> list[tuple[str, Any]]:
 
 def percent(value: float | None) -> str:
     """An accuracy to one decimal, or a dash where it is undefined."""
-    return "–" if value is None else f"{value:.1f}"
+    return "–" if value is None else f"{value:z.1f}"
