@@ -1246,6 +1246,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                       'vitcl/workflow/comparison.py'),
                                            'vitcl.workflow.comparison.Group': ( 'workflow/comparison.html#group',
                                                                                 'vitcl/workflow/comparison.py'),
+                                           'vitcl.workflow.comparison.Group.curves': ( 'workflow/comparison.html#group.curves',
+                                                                                       'vitcl/workflow/comparison.py'),
                                            'vitcl.workflow.comparison.Group.estimate': ( 'workflow/comparison.html#group.estimate',
                                                                                          'vitcl/workflow/comparison.py'),
                                            'vitcl.workflow.comparison.Group.first': ( 'workflow/comparison.html#group.first',

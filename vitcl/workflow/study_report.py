@@ -6,7 +6,6 @@
 __all__ = ['StudyReport']
 
 # %% ../../nbs/workflow/29_study_report.ipynb #a9e1f878
-from itertools import accumulate
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -83,14 +82,7 @@ class StudyReport:
 
     def curves(self, protocol: str = "class_il") -> str:
         panels = {
-            name: {
-                group.label: (
-                    list(accumulate(map(len, group.first.tasks))),
-                    [getattr(run, protocol).curve for run in group.runs.values()],
-                )
-                for group in groups
-            }
-            for name, groups in self.protocols.items()
+            name: {group.label: group.curves(protocol) for group in groups} for name, groups in self.protocols.items()
         }
         kind = protocol.replace("_il", "-IL")
         caption = f"{kind} accuracy after each task. A band is one standard deviation."
