@@ -55,6 +55,7 @@ format:
     toc: true
     css: site.css
     html-math-method: mathml # needs no network
+    filters: [math.lua]
     grid:
       body-width: 920px # for a line of 120 characters
     mermaid:
