@@ -1520,6 +1520,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                   'vitcl/workflow/result.py'),
                                        'vitcl.workflow.result.Result._save': ( 'workflow/result.html#result._save',
                                                                                'vitcl/workflow/result.py'),
+                                       'vitcl.workflow.result.Result.classes_seen': ( 'workflow/result.html#result.classes_seen',
+                                                                                      'vitcl/workflow/result.py'),
                                        'vitcl.workflow.result.Result.folder': ( 'workflow/result.html#result.folder',
                                                                                 'vitcl/workflow/result.py'),
                                        'vitcl.workflow.result.Result.history': ( 'workflow/result.html#result.history',

@@ -10,7 +10,6 @@ __all__ = ['REPLICATE_KEYS', 'METRICS', 'split_of', 'protocol_of', 'variant_sett
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from statistics import fmean, stdev
 from typing import Any, Self
 
@@ -103,8 +102,7 @@ class Group:
 
     def curves(self, protocol: str = "class_il") -> tuple[list[int], list[list[float]]]:
         """The number of classes seen after each task, and each run's accuracy at those points."""
-        seen = list(accumulate(map(len, self.first.tasks)))
-        return seen, [getattr(run, protocol).curve for run in self.runs.values()]
+        return self.first.classes_seen, [getattr(run, protocol).curve for run in self.runs.values()]
 
 
 def group_runs(runs: Sequence[Result]) -> list[Group]:

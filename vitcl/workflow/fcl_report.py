@@ -7,7 +7,6 @@ __all__ = ['TRADE_OFF', 'protocols_table', 'plasticity', 'lost_since', 'trade_of
 
 # %% ../../nbs/workflow/31_fcl_report.ipynb #8a881678
 from collections.abc import Sequence
-from itertools import accumulate
 from statistics import fmean
 
 from .comparison import Estimate, Group
@@ -68,7 +67,7 @@ def curves_by_source(run: Result, protocol: str) -> dict[str, tuple[list[int], l
     several = isinstance(run.settings["data"], list)
     sources = [names[0].split("/")[0] if several else "all classes" for names in run.tasks]
     curves: dict[str, tuple[list[int], list[float]]] = {}
-    for seen, row in zip(accumulate(map(len, run.tasks)), getattr(run, protocol).matrix, strict=True):
+    for seen, row in zip(run.classes_seen, getattr(run, protocol).matrix, strict=True):
         for source in dict.fromkeys(sources):
             if tasks := [k for k, accuracy in enumerate(row) if sources[k] == source and accuracy is not None]:
                 places, values = curves.setdefault(source, ([], []))

@@ -7,6 +7,7 @@ __all__ = ['FORMAT', 'RESULTS', 'HISTORY', 'SAMPLES', 'STATE', 'CHECKPOINT', 'MO
            'FIGURES', 'Protocols', 'Rollout', 'Result', 'data_of']
 
 # %% ../../nbs/workflow/10_result.ipynb #f4beef31
+from itertools import accumulate
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -89,6 +90,11 @@ class Result(BaseModel):
     def folder(self) -> Path:
         """Where the run was read from."""
         return self._folder
+
+    @property
+    def classes_seen(self) -> list[int]:
+        """The number of classes learned so far, after each task."""
+        return list(accumulate(map(len, self.tasks)))
 
     @property
     def history(self) -> pd.DataFrame:
