@@ -8,13 +8,14 @@ __all__ = ['FORMAT', 'MANIFEST', 'SEEN', 'Manifest', 'Stored', 'require_writable
 
 # %% ../../nbs/workflow/01_model_folder.ipynb #8cbf5fc1
 import hashlib
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, Field, ValidationError
 
 from ..errors import FolderError
-from ..files import contents, locked, read_json, write, write_json
+from ..files import contents, digest, locked, read_json, write, write_json, writing
 
 if TYPE_CHECKING:  # describing a model needs no torch
     from torch import Tensor
@@ -23,7 +24,7 @@ if TYPE_CHECKING:  # describing a model needs no torch
 FORMAT = 1
 MANIFEST = "model.json"
 SEEN = "_seen"  # the tensor of learned images' hashes; all other tensors are the method's
-_WEIGHTS = "weights-*.safetensors"
+_NEXT, _PREVIOUS = ".model-next.json", ".model-previous.json"  # these exist only during a save
 
 
 class Manifest(BaseModel):
@@ -42,9 +43,10 @@ class Stored(Manifest):
 
     sha256: str = Field(pattern="^[0-9a-f]{64}$")
 
-
-def _weights_file(folder: Path, sha256: str) -> Path:
-    return folder / _WEIGHTS.replace("*", sha256[:12])
+    @property
+    def weights(self) -> str:
+        """The name of the weights' file."""
+        return f"weights-{self.sha256[:12]}.safetensors"
 
 
 def _read_manifest(folder: Path) -> Stored:
@@ -63,12 +65,37 @@ def _read_manifest(folder: Path) -> Stored:
     return stored
 
 # %% ../../nbs/workflow/01_model_folder.ipynb #48b1b450
+def _recorded(file: Path) -> Stored | None:
+    with suppress(FolderError, ValidationError):
+        return Stored.model_validate(read_json(file, FORMAT))
+    return None
+
+
 def require_writable(folder: Path) -> None:
     """Raise unless `folder` is new, empty, or holds a model that this release can read."""
     if (folder / MANIFEST).exists():
-        read_json(folder / MANIFEST, FORMAT)  # never overwrite another program's file, or a later release's
-    elif folder.is_file() or any(not Path(name).match(_WEIGHTS) for name in contents(folder)):
+        _read_manifest(folder)  # never overwrite another program's file, or a later release's
+        return
+    first = None if (folder / _PREVIOUS).exists() else _recorded(folder / _NEXT)
+    others = [name for name in contents(folder) if not (first and name == first.weights)]
+    if weights := [name for name in others if Path(name).match("weights-*.safetensors")]:
+        raise FolderError(
+            f"{folder} is not a model folder: it has {weights[0]}, but no {MANIFEST}. "
+            "If that file was lost, restore it. Otherwise choose a new folder for the model."
+        )
+    if others or folder.is_file():
         raise FolderError(f"{folder} is not empty, and is not a model folder. Choose a new folder for the model.")
+
+
+def _clean_up(folder: Path) -> None:
+    """Remove the records of a save, and the weights that they name unless the model uses them."""
+    used = _read_manifest(folder).weights if (folder / MANIFEST).exists() else None
+    for record in (folder / _NEXT, folder / _PREVIOUS):
+        stored = _recorded(record)
+        with writing(folder):
+            if stored and stored.weights != used and digest(folder / stored.weights) == stored.sha256:
+                (folder / stored.weights).unlink()
+            record.unlink(missing_ok=True)
 
 
 def write_model(folder: Path, manifest: Manifest, tensors: dict[str, "Tensor"], replaces: str | None = None) -> str:
@@ -79,21 +106,29 @@ def write_model(folder: Path, manifest: Manifest, tensors: dict[str, "Tensor"], 
     content = save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()})
     sha256 = hashlib.sha256(content).hexdigest()
     with locked(folder, wait=60):
-        if replaces and (folder / MANIFEST).exists() and _read_manifest(folder).sha256 != replaces:
+        old = _read_manifest(folder) if (folder / MANIFEST).exists() else None
+        if replaces and old and old.sha256 != replaces:
             raise FolderError(
                 f"The model in {folder} has been changed since this learner opened it, and saving would undo that. "
                 "Load it again and repeat the lesson, or save to another folder."
             )
-        write(weights := _weights_file(folder, sha256), content)
-        write_json(folder / MANIFEST, {"format": FORMAT, **manifest.model_dump(mode="json"), "sha256": sha256})
-        for stale in set(folder.glob(_WEIGHTS)) - {weights}:
-            stale.unlink()
+        _clean_up(folder)
+        new = Stored(**manifest.model_dump(), sha256=sha256)
+        try:
+            if old:
+                write(folder / _PREVIOUS, (folder / MANIFEST).read_bytes())
+            write_json(folder / _NEXT, {"format": FORMAT, **new.model_dump(mode="json")})
+            write(folder / new.weights, content)
+            with writing(folder / MANIFEST):
+                (folder / _NEXT).replace(folder / MANIFEST)
+        finally:
+            _clean_up(folder)
     return sha256
 
 # %% ../../nbs/workflow/01_model_folder.ipynb #e21a4611
 def _read_verified(folder: Path) -> tuple[Stored, bytes]:
     stored = _read_manifest(folder)
-    weights = _weights_file(folder, stored.sha256)
+    weights = folder / stored.weights
     try:
         content = weights.read_bytes()
     except OSError as error:
