@@ -1,5 +1,7 @@
 """The feature cache may change how long a run takes, and nothing else."""
 
+import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,11 +11,13 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors.numpy import save_file
 
 import vitcl
 from vitcl.data.decoding import Preprocessing
 from vitcl.data.imageset import ImageSet
 from vitcl.devices import Runtime
+from vitcl.training import cache
 from vitcl.training.cache import Shelf, clear_shelf, features_dir, summarize_cache
 from vitcl.training.features import Extractor, FeatureRows
 
@@ -90,6 +94,57 @@ def test_shards_lost_under_a_reader(damage):
     assert_right(rows)
     assert_right(Counter().rows())
     assert summarize_cache()[0].images == 400
+
+
+@pytest.mark.parametrize("when", ["before", "while reading"])
+@pytest.mark.parametrize("byte", [b"\0", b"\xff"])
+@pytest.mark.parametrize("part", ["whole", "keys", "tokens", "tokens.crc", "one value"])
+def test_an_overwritten_shard_is_noticed_and_cached_again(part, byte, when):
+    counter = Counter()
+    rows = counter.rows()
+    shard = max(shards(), key=lambda path: path.stat().st_size)
+    raw = shard.read_bytes()
+    data = 8 + int.from_bytes(raw[:8], "little")
+    spans = {name: [data + at for at in t.get("data_offsets", ())] for name, t in json.loads(raw[8:data]).items()}
+    start, end = (spans | {"whole": (0, len(raw)), "one value": (spans["tokens"][1] - 2, spans["tokens"][1])})[part]
+    shard.write_bytes(raw[:start] + byte * (end - start) + raw[end:])
+    if when == "while reading":
+        assert_right(rows)
+    counter.images = 0
+    assert_right(counter.rows())
+    assert_right(counter.rows())
+    assert counter.images == 128 and not shard.exists() and summarize_cache()[0].images == 400
+
+
+@pytest.mark.parametrize("content", [None, b"", bytes(20_000), b"\xff" * 20_000], ids=["lost", "empty", "0", "0xFF"])
+def test_the_index_is_built_again_from_the_shards(content):
+    counter = Counter()
+    counter.rows()
+    (index,) = features_dir().glob("*/.index.sqlite")
+    index.unlink() if content is None else index.write_bytes(content)
+    assert_right(counter.rows())
+    assert counter.images == 400
+
+
+def test_a_lesson_opens_only_the_shards_that_hold_its_images(monkeypatch):
+    Counter().rows()
+    opened, safe_open = set(), cache.safe_open
+    monkeypatch.setattr(cache, "safe_open", lambda path, kind: opened.add(path) or safe_open(path, kind))
+    assert_right(Counter().rows(IMAGES.take([0, 1])))
+    assert len(opened) == 1 < len(shards())
+
+
+@pytest.mark.parametrize("by", ["eviction", "clearing"])
+def test_shards_without_checksums_are_counted_and_removed_but_never_read_and_other_files_stay(by, monkeypatch):
+    shelf, key, arrays = Shelf("shelf", "", "pooled"), bytes(16), {"pooled": np.ones((1, 5000), np.float16)}
+    shelf.folder.mkdir(parents=True)
+    save_file({"keys": np.zeros((1, 16), np.uint8), **arrays}, old := shelf.folder / f"{'a' * 32}.safetensors")
+    mine = [shutil.copy(old, shelf.folder / name) for name in ("best.safetensors", ".partial-20260101-notes")]
+    assert shelf.missing([key]) == [0] and shelf.get([key]) == {}
+    assert summarize_cache()[0].size == old.stat().st_size
+    monkeypatch.setenv("VITCL_CACHE_GB", "0.000015")
+    shelf.put([key], arrays) if by == "eviction" else clear_shelf("shelf")
+    assert not old.exists() and all(path.exists() for path in mine)
 
 
 def test_a_task_larger_than_the_cache_keeps_the_part_that_fits(monkeypatch, capsys):

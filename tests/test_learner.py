@@ -111,7 +111,7 @@ def test_saving_never_overwrites_what_is_not_a_model(taught, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2}, "Upgrade vitcl"),
+        ({"format": 3}, "Upgrade vitcl"),
         ({"tasks": [["0"]]}, "do not fit"),
         ({"tasks": [["0"], ["1", "2"]]}, "do not fit"),
         ({"tasks": 3}, "damaged"),

@@ -1,17 +1,23 @@
 """vitcl removes only files that it wrote, and notices damage before it reaches an answer or a saved model."""
 
+import json
 import os
 import shutil
 from itertools import count
 from pathlib import Path
 
+import nbformat
 import pytest
 import torch
-from helpers import TINY, lesson, snapshot
+from helpers import FIXTURES, TINY, lesson, snapshot, stop_at, tiny_learner, tiny_run
 
 import vitcl
-from vitcl.files import contents
-from vitcl.workflow.model_folder import Manifest, read_model, write_model
+from vitcl.files import Written, contents, locked
+from vitcl.workflow import rendering
+from vitcl.workflow.model_folder import Manifest, describe_model, read_model, write_model
+from vitcl.workflow.reporting import claim_study_folder, report
+from vitcl.workflow.run_state import tidy
+from vitcl.workflow.tables import Table
 from vitcl.workflow.teaching import teach
 
 MODEL = Path("model")
@@ -100,3 +106,145 @@ def test_another_programs_numbered_manifest_is_not_overwritten():
     with pytest.raises(vitcl.FolderError):
         save(1)
     assert list(MODEL.iterdir()) == [MODEL / "model.json"]
+
+
+def test_a_copy_with_the_name_of_the_next_weights_is_not_adopted():
+    save(2, Path("backup"))
+    save(1)
+    copy = Path(shutil.copy(*Path("backup").glob("weights-*"), MODEL))
+    for value in (2, 2, 3):
+        save(value)
+        assert saved() == value and copy.exists() and len(list(MODEL.glob("weights-*"))) == 2
+
+
+@pytest.mark.parametrize("value", ["nan", "inf", "-inf"])
+def test_a_model_that_is_not_finite_is_never_saved(value):
+    save(1)
+    before = snapshot(MODEL)
+    with pytest.raises(vitcl.TrainingError, match="not saved"):
+        save(value)
+    assert snapshot(MODEL) == before
+
+
+def edit(folder, **changes):
+    manifest = json.loads((folder / "model.json").read_text())
+    changes = {key: manifest[key] | value if isinstance(value, dict) else value for key, value in changes.items()}
+    (folder / "model.json").write_text(json.dumps(manifest | changes))
+
+
+@pytest.fixture(scope="module")
+def taught(digits):
+    """The classes and counts of the models in format 1."""
+    return tiny_learner("finetune", epochs=1).learn(lesson(digits, "01", 8)).learn(lesson(digits, "23", 8))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"tasks": [["1"], ["2", "3"]]},
+        {"tasks": [["1"], ["2", "3"]], "images": [8] * 3},
+        {"tasks": [["0", "1"], ["2"]], "images": [8] * 3},
+        {"tasks": [["0", "1"]], "images": [8] * 2},
+        {"tasks": [["0", "1"], ["2", "3", "4"]], "images": [8] * 5},
+        {"tasks": [["0", "1"], ["2", "3"], ["4"]], "images": [8, 8, 8, 8, 0]},
+        {"tasks": [["0", "0"], ["2", "3"]]},
+    ],
+)
+def test_a_class_cannot_be_cut_or_added_by_hand(changes, version, taught, cli):
+    shutil.copytree(FIXTURES / "format-1/models/nearest-mean", MODEL) if version == 1 else taught.save(MODEL)
+    edit(MODEL, **changes)
+    with pytest.raises(vitcl.FolderError, match=r"cannot remove.*restore it.*not have `vitcl remove` yet"):
+        vitcl.Learner.load(MODEL)
+    assert "cannot remove" in cli("info", MODEL).stderr
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"tasks": [["1", "0"], ["2", "3"]]}, "reorder"),
+        ({"tasks": [["1", "2"], ["3", "4"]]}, "reorder"),
+        ({"tasks": [["1", "0"], ["2", "3"]], "format": 1}, "reorder"),
+        ({"preprocessing": {"mean": [0, 0, 0]}}, r"mean=\[0.485, 0.456, 0.406\] in its preprocessing"),
+        ({"preprocessing": {"tint": None}}, "no tint in its preprocessing"),
+        ({"settings": {"num_heads": 2}}, "num_heads=4 in its settings"),
+        ({"settings": {"method": "lwf"}}, 'method="finetune" in its settings'),
+    ],
+)
+def test_an_edit_that_would_change_the_answers_is_refused(changes, message, taught):
+    taught.save(MODEL)
+    edit(MODEL, **changes)
+    for opening in (vitcl.Learner.load, describe_model):
+        with pytest.raises(vitcl.FolderError, match=message):
+            opening(MODEL)
+
+
+def test_a_class_may_be_renamed_by_hand(taught, digits):
+    taught.save(MODEL)
+    edit(MODEL, tasks=[["zero", "1"], ["2", "3"]])
+    vitcl.Learner.load(MODEL).save(MODEL)
+    before, after = (one.predict(digits.test.pictures[:1], top=4)[0] for one in (taught, vitcl.Learner.load(MODEL)))
+    assert dict(after.top) == {name.replace("0", "zero"): score for name, score in before.top}
+
+
+def test_taking_a_lock_leaves_other_programs_partial_files():
+    MODEL.mkdir()
+    for name in (".partial-notes", ".partial-20260101-notes"):
+        (MODEL / name).write_text("mine")
+    with locked(MODEL):
+        assert len(list(MODEL.glob(".partial-*"))) == 2
+
+
+@pytest.mark.parametrize("name", ["history.csv", "checkpoint.safetensors", "notebook.ipynb", "progress.json"])
+def test_a_run_does_not_start_over_a_file_of_the_users(name):
+    Path("run").mkdir()
+    Path("run", name).write_text("mine")
+    with pytest.raises(vitcl.FolderError, match=name):
+        tiny_run()
+    assert Path("run", name).read_text() == "mine" and contents(Path("run")) == [name]
+
+
+def test_a_finished_run_leaves_files_with_the_names_of_an_unfinished_ones():
+    MODEL.mkdir()
+    for name in ("checkpoint.safetensors", "progress.json"):
+        (MODEL / name).write_text("{}")
+    tidy(MODEL)
+    assert len(contents(MODEL)) == 2
+
+
+def test_a_stopped_run_refuses_a_foreign_checkpoint_and_a_model_without_its_manifest():
+    with pytest.raises(KeyboardInterrupt):
+        tiny_run(callbacks=[stop_at(2)])
+    shutil.copy(FIXTURES / "format-1/backbone/model.safetensors", "run/checkpoint.safetensors")
+    for message in ("is not vitcl's", r"no model\.json"):
+        before = snapshot("run")
+        with pytest.raises(vitcl.FolderError, match=message):
+            tiny_run()
+        assert snapshot("run") == before
+        Path("run/model/model.json").unlink(missing_ok=True)
+
+
+def test_a_report_drawn_again_removes_its_own_stale_files_and_keeps_the_users(monkeypatch):
+    def draw(name, parameters):
+        Table(["protocol", "runs"], [["digits", 1]], left=1).publish(tables, names.pop())
+        return nbformat.v4.new_notebook()
+
+    names, tables, page = ["second", "first"], Path("page_files/tables"), Path("page.html")
+    monkeypatch.setattr(rendering, "_execute", draw)
+    monkeypatch.setattr(rendering, "_to_html", lambda notebook, title: title)
+    page.write_text("mine")
+    report([FIXTURES / "format-1/finished"], page)
+    for path in (tables / "mine.csv", tables / "first.tex", tables / "second.csv", tables.parent / "notebook.ipynb"):
+        path.write_text("mine")
+    report([FIXTURES / "format-1/finished"], page)
+    mine = {path.name for path, content in snapshot(".").items() if content == b"mine"}
+    assert mine == {"mine.csv", "first.tex", "second.kept-1.csv", "notebook.kept-1.ipynb", "page.kept-1.html"}
+    assert set(contents(tables)) - mine == {"second.csv", "second.html", "second.tex"}
+    assert page in Written(tables.parent) and len(list(Path().glob("page*.html"))) == 2
+
+
+def test_another_programs_study_file_is_refused():
+    MODEL.mkdir()
+    (MODEL / "study.json").write_text('{"format": 1, "patients": []}')
+    with pytest.raises(vitcl.FolderError, match="not vitcl's"):
+        claim_study_folder(MODEL)

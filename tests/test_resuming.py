@@ -15,7 +15,6 @@ from helpers import (
     assert_gone,
     assert_same_run,
     pairs,
-    snapshot,
     started,
     stop_at,
     tiny_run,
@@ -146,17 +145,30 @@ def test_divergence_leaves_a_checkpoint_without_it():
     assert saved and all(tensor.isfinite().all() for name, tensor in saved.items() if name.startswith("stage"))
 
 
-def test_a_damaged_checkpoint_is_named_and_costs_one_task():
+DAMAGE = {
+    "cut short": lambda raw: raw[:-9],
+    "middle zeroed": lambda raw: raw[: len(raw) // 2] + bytes(256) + raw[len(raw) // 2 + 256 :],
+    "all 0xFF": lambda raw: b"\xff" * len(raw),
+    "another position": lambda raw: raw.replace(rb"\"stage\":1", rb"\"stage\":2"),
+    "another task": lambda raw: raw.replace(rb"\"task\":1", rb"\"task\":0"),
+    "another format": lambda raw: raw.replace(rb"\"format\":2", rb"\"format\":1"),
+}
+
+
+def test_a_damaged_checkpoint_is_named_and_costs_one_task(capsys):
     with pytest.raises(KeyboardInterrupt):
         tiny_run(callbacks=[stop_at(2, "finetune")])
     file = Path("run/checkpoint.safetensors")
-    file.write_bytes(file.read_bytes()[:-9])
-    before = snapshot("run")
-    with pytest.raises(vitcl.FolderError, match=r"damaged\. Delete it to learn task 2"):
-        tiny_run()
-    assert snapshot("run") == before
-    file.unlink()
+    sound = file.read_bytes()
+    assert checkpoints.Checkpoint(file, 1).position.stage == 1 and "damaged" not in capsys.readouterr().err
+    for name, damage in DAMAGE.items():
+        file.write_bytes(damage(sound))
+        assert checkpoints.Checkpoint(file, 1).position == checkpoints.Position(), name
+        assert "damaged" in capsys.readouterr().err, name
+
+    file.write_bytes(DAMAGE["middle zeroed"](sound))
     assert_same_run(tiny_run().folder, tiny_run("whole").folder)
+    assert capsys.readouterr().err.count("is damaged. The run goes back to the end of task 1") == 1
 
 
 def test_checkpoints_come_by_the_clock_and_more_rarely_on_a_slow_disk(monkeypatch):

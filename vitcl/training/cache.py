@@ -8,13 +8,16 @@ __all__ = ['Array', 'features_dir', 'size_limit', 'Shelf', 'ShelfSummary', 'summ
 # %% ../../nbs/training/10_cache.ipynb #6641f21d
 import json
 import os
+import re
+import sqlite3
 import uuid
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,10 +25,12 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from ..errors import FolderError, SettingsError
-from ..files import PARTIAL, cache_dir, locked, write
+from ..files import cache_dir, locked, write, writing
 
 # %% ../../nbs/training/10_cache.ipynb #53164db0
-_SHARDS, _ABOUT = "[0-9a-f]*.safetensors", "about.json"
+_ABOUT, _INDEX = "about.json", ".index.sqlite"
+_SHARD = re.compile(r"[0-9a-f]{32}(?:-(\d+))?\.safetensors")
+_UNFINISHED = re.compile(rf"\.partial-(?:vitcl-)?[0-9a-f]{{8}}-(?:{_SHARD.pattern}|{_ABOUT})")
 
 
 def features_dir() -> Path:
@@ -42,83 +47,214 @@ def size_limit() -> int:
     raise SettingsError(f"VITCL_CACHE_GB={text} is not valid: it should be a number of gigabytes, 0 or more.")
 
 
-def _statuses(folder: Path, pattern: str) -> dict[Path, os.stat_result]:
-    found = {}
-    for path in folder.glob(pattern):
-        with suppress(FileNotFoundError):
-            found[path] = path.stat()
-    return found
+def _names(folder: Path) -> list[str]:
+    with suppress(OSError):
+        return os.listdir(folder)  # noqa: PTH208 (a `Path` for each of 10,000 shards would cost more than the listing)
+    return []
+
+
+def _sizes(folder: Path, names: Iterable[str]) -> dict[str, int]:
+    """The size of each shard among the files of a shelf that have these names."""
+    sizes = {}
+    for shard in filter(None, map(_SHARD.fullmatch, names)):
+        try:
+            sizes[shard[0]] = int(shard[1] or (folder / shard[0]).stat().st_size)
+        except FileNotFoundError:
+            continue
+    return sizes
+
+
+def _used(path: Path) -> float:
+    with suppress(FileNotFoundError):
+        return path.stat().st_mtime
+    return 0
 
 
 def _make_room(root: Path, needed: int, spared: set[Path]) -> bool:
     """Delete the least recently used shards until `needed` bytes fit, if they can. The caller holds the lock."""
-    for leftover in root.glob(f"*/{PARTIAL}*"):
-        leftover.unlink(missing_ok=True)
-    shards = _statuses(root, f"*/{_SHARDS}")
-    excess = sum(status.st_size for status in shards.values()) + needed - size_limit()
-    spare = sorted(shards.keys() - spared, key=lambda path: shards[path].st_mtime_ns)
-    if excess > sum(shards[path].st_size for path in spare):
+    shelves = {}
+    for folder in root.glob("*/"):
+        shelves[folder] = _sizes(folder, names := _names(folder))
+        for leftover in filter(_UNFINISHED.fullmatch, names):
+            (folder / leftover).unlink(missing_ok=True)
+    excess = sum(sum(sizes.values()) for sizes in shelves.values()) + needed - size_limit()
+    if excess <= 0:
+        return True
+    shards = {folder / name: size for folder, sizes in shelves.items() for name, size in sizes.items()}
+    spare = sorted(shards.keys() - spared, key=_used)
+    if excess > sum(shards[path] for path in spare):
         return False
     for path in spare:
         if excess > 0:
             path.unlink(missing_ok=True)
-            excess -= shards[path].st_size
+            excess -= shelves[path.parent].pop(path.name)
+            if not shelves[path.parent]:
+                (path.parent / _INDEX).unlink(missing_ok=True)
     return True
 
-# %% ../../nbs/training/10_cache.ipynb #cbc65a5c
+# %% ../../nbs/training/10_cache.ipynb #2f75c1d8
 Array = NDArray[np.float16]
+_DAMAGE = (SafetensorError, ValueError, KeyError, TypeError, IndexError)
 
 
+def _check(key: bytes, row: Array) -> int:
+    return crc32(np.ascontiguousarray(row).data, crc32(key))
+
+
+def _packed(keys: Sequence[bytes], arrays: Mapping[str, Array]) -> bytes:
+    tensors: dict[str, NDArray[Any]] = {"keys": np.frombuffer(b"".join(keys), np.uint8).reshape(len(keys), -1)}
+    for kind, rows in arrays.items():
+        tensors |= {kind: np.ascontiguousarray(rows), f"{kind}.crc": np.array([*map(_check, keys, rows)], np.uint32)}
+    return save(tensors, {"keys": str(crc32(tensors["keys"].data))})
+
+
+def _keys_of(shard: Any) -> NDArray[np.uint8]:
+    keys: NDArray[np.uint8] = shard.get_tensor("keys")
+    if str(crc32(keys.data)) != shard.metadata()["keys"]:
+        raise ValueError("the keys are damaged")
+    return keys
+
+
+def _discard(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
+
+
+def _read_keys(path: Path) -> tuple[list[bytes], list[str]]:
+    """The keys of a shard, and the kinds of array that it has for them. Both are empty if it cannot be used."""
+    try:
+        with suppress(OSError), safe_open(path, "np") as shard:
+            kinds = [name.removesuffix(".crc") for name in shard.offset_keys() if name.endswith(".crc")]
+            return [key.tobytes() for key in _keys_of(shard)], kinds
+    except _DAMAGE:
+        _discard(path)
+    return [], []
+
+
+def _read_rows(path: Path, kind: str, rows: Mapping[bytes, int]) -> dict[bytes, Array]:
+    """The arrays in these rows of a shard, by key, or none of them if it cannot be used."""
+    try:
+        with suppress(OSError), safe_open(path, "np") as shard:
+            _keys_of(shard)
+            arrays, checks = shard.get_slice(kind), shard.get_tensor(f"{kind}.crc")
+            found = {key: arrays[row] for key, row in rows.items()}
+            if any(_check(key, found[key]) != checks[row] for key, row in rows.items()):
+                raise ValueError("a row is damaged")
+            return found
+    except _DAMAGE:
+        _discard(path)
+    return {}
+
+
+def _checked_shards(folder: Path) -> set[str]:
+    return {name for name in _names(folder) if (shard := _SHARD.fullmatch(name)) and shard[1]}
+
+# %% ../../nbs/training/10_cache.ipynb #70e3b839
+_TABLES = """
+pragma synchronous = off;
+create table if not exists shards (id integer primary key, name text unique);
+create table if not exists places (key, kind, shard, row, primary key (key, kind, shard)) without rowid;
+"""
+_SEARCH = "select name, row from places join shards on id = shard where key = ? and kind = ?"
+
+
+class _Index:
+    """Where the keys of the shelf in `folder` are."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.current = folder, False
+
+    def find(self, keys: Iterable[bytes], kind: str, new: str | None = None) -> dict[bytes, list[tuple[str, int]]]:
+        """The shards and rows of each key, after taking in the shard named `new`. Empty if there can be no index."""
+        for _ in range(2):
+            try:
+                self.current &= (self.folder / _INDEX).exists()
+                with closing(sqlite3.connect(self.folder / _INDEX, timeout=60)) as table:
+                    table.executescript(_TABLES)
+                    with suppress(sqlite3.OperationalError):  # an index that cannot be written can still be read
+                        self._update(table, new)
+                    with table:
+                        table.execute("begin")
+                        return {key: table.execute(_SEARCH, (key, kind)).fetchall() for key in keys}
+            except sqlite3.OperationalError:  # the shelf has no folder yet, or the disk refuses
+                break
+            except sqlite3.DatabaseError:
+                _discard(self.folder / _INDEX)
+        return {}
+
+    def _update(self, table: sqlite3.Connection, new: str | None) -> None:
+        lacking = {new} if new else set()
+        if not self.current:
+            self.current, listed = True, {name for (name,) in table.execute("select name from shards")}
+            present = _checked_shards(self.folder)
+            lacking = present - listed
+            if gone := listed - present:
+                with table:
+                    table.executemany("delete from shards where name = ?", [(name,) for name in gone])
+                    table.execute("delete from places where shard not in (select id from shards)")
+        for name in lacking:
+            keys, kinds = _read_keys(self.folder / name)
+            with table:
+                if (
+                    keys
+                    and (added := table.execute("insert or ignore into shards (name) values (?)", (name,))).rowcount
+                ):
+                    places = [(key, kind, added.lastrowid, row) for kind in kinds for row, key in enumerate(keys)]
+                    table.executemany("insert or ignore into places values (?, ?, ?, ?)", places)
+
+# %% ../../nbs/training/10_cache.ipynb #cbc65a5c
 class Shelf:
     """The cached arrays called `kind` of one extractor, by 16-byte key."""
 
     def __init__(self, name: str, about: str, kind: str) -> None:
         self.folder, self.about, self.kind = features_dir() / name, about, kind
+        self._index = _Index(self.folder)
         self._places: dict[bytes, tuple[Path, int]] = {}
-        self._known: set[Path] = set()
         self._in_use: set[Path] = set()
 
     def missing(self, keys: Sequence[bytes]) -> list[int]:
-        """The positions of the keys that no shard holds. The shards that hold the others count as used."""
-        for path in sorted(set(self.folder.glob(_SHARDS)) - self._known):
-            self._known.add(path)
-            with suppress(OSError, SafetensorError), safe_open(path, "np") as shard:
-                if self.kind in shard.offset_keys():
-                    self._places |= {key.tobytes(): (path, row) for row, key in enumerate(shard.get_tensor("keys"))}
-        for path in {self._places[key][0] for key in keys if key in self._places} - self._in_use:
-            self._in_use.add(path)
-            with suppress(OSError):
-                os.utime(path)
+        """The positions of the keys that no sound shard holds. The shards that hold the others count as used."""
+        candidates: dict[str, dict[bytes, int]] = defaultdict(dict)
+        for key, places in self._index.find([key for key in keys if key not in self._places], self.kind).items():
+            for name, row in places:
+                candidates[name][key] = row
+        for name, rows in candidates.items():
+            wanted = {key: row for key, row in rows.items() if key not in self._places}
+            if wanted and _read_rows(path := self.folder / name, self.kind, wanted):
+                self._places |= {key: (path, row) for key, row in wanted.items()}
+                self._in_use.add(path)
+                with suppress(OSError):
+                    os.utime(path)
         return [position for position, key in enumerate(keys) if key not in self._places]
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, Array]:
         """The array of each key that can still be read."""
-        wanted = defaultdict(list)
-        found: dict[bytes, Array] = {}
+        if any(key not in self._places for key in keys):
+            self.missing(keys)
+        wanted: dict[Path, dict[bytes, int]] = defaultdict(dict)
         for key in keys:
             if key in self._places:
-                wanted[self._places[key][0]].append(key)
-        for path, group in wanted.items():
-            with suppress(OSError, SafetensorError), safe_open(path, "np") as shard:
-                rows = shard.get_slice(self.kind)
-                found |= {key: rows[self._places[key][1]] for key in group}
+                path, row = self._places[key]
+                wanted[path][key] = row
+        found: dict[bytes, Array] = {}
+        for path, rows in wanted.items():
+            found |= _read_rows(path, self.kind, rows)
+            for key in rows.keys() - found.keys():
+                del self._places[key]
         return found
 
     def put(self, keys: Sequence[bytes], arrays: Mapping[str, Array]) -> None:
         """Add one shard. A `FolderError` says why that is not possible."""
-        table: NDArray[Any] = np.frombuffer(b"".join(keys), np.uint8).reshape(len(keys), -1)
-        content, path = save({"keys": table, **arrays}), self.folder / f"{uuid.uuid4().hex}.safetensors"
-        with locked(self.folder.parent, wait=60):
-            try:
-                if not _make_room(self.folder.parent, len(content), self._in_use):
-                    raise FolderError(f"The cache is full. Raise VITCL_CACHE_GB, which is {size_limit() / 1e9:g}.")
-                self.folder.mkdir(exist_ok=True)
-            except OSError as error:
-                raise FolderError(f"Cannot write to {self.folder}: {error.strerror}.") from error
+        content = _packed(keys, arrays)
+        path = self.folder / f"{uuid.uuid4().hex}-{len(content)}.safetensors"
+        with locked(self.folder.parent, wait=60), writing(self.folder):
+            if not _make_room(self.folder.parent, len(content), self._in_use):
+                raise FolderError(f"The cache is full. Raise VITCL_CACHE_GB, which is {size_limit() / 1e9:g}.")
+            self.folder.mkdir(exist_ok=True)
             if not (self.folder / _ABOUT).exists():
                 write(self.folder / _ABOUT, json.dumps({"about": self.about}))
             write(path, content)
-        self._known.add(path)
+            self._index.find([], self.kind, new=path.name)
         self._in_use.add(path)
         self._places |= {key: (path, row) for row, key in enumerate(keys)}
 
@@ -138,14 +274,12 @@ def summarize_cache() -> list[ShelfSummary]:
     """Every shelf that holds something, the most recently used first."""
     summaries = []
     for folder in features_dir().glob("*/"):
-        shards, keys, about = _statuses(folder, _SHARDS), set(), "unknown"
-        for path in shards:
-            with suppress(OSError, SafetensorError), safe_open(path, "np") as shard:
-                keys |= {key.tobytes() for key in shard.get_tensor("keys")}
+        keys = {key for name in _checked_shards(folder) for key in _read_keys(folder / name)[0]}
+        shards, about = _sizes(folder, _names(folder)), "unknown"
         with suppress(OSError, ValueError, KeyError, TypeError):
             about = str(json.loads((folder / _ABOUT).read_bytes())["about"])
         if shards:
-            size, used = sum(s.st_size for s in shards.values()), max(s.st_mtime for s in shards.values())
+            size, used = sum(shards.values()), max(_used(folder / shard) for shard in shards)
             summaries.append(ShelfSummary(folder.name, about, len(keys), size, used))
     return sorted(summaries, key=lambda summary: -summary.used)
 
@@ -155,9 +289,9 @@ def clear_shelf(name: str) -> None:
     folder = features_dir() / name
     with locked(folder.parent, wait=60):
         try:
-            for pattern in (_SHARDS, f"{PARTIAL}*", _ABOUT):
-                for path in folder.glob(pattern):
-                    path.unlink()
+            for file in _names(folder):
+                if _SHARD.fullmatch(file) or _UNFINISHED.fullmatch(file) or file in (_ABOUT, _INDEX):
+                    (folder / file).unlink(missing_ok=True)
         except OSError as error:
             raise FolderError(f"Cannot clear {folder}: {error.strerror}.") from error
         with suppress(OSError):  # it holds a file that is not ours

@@ -23,6 +23,7 @@ from ..data.imageset import ImageSet
 from ..data.scenarios import Scenario
 from ..methods.driving import all_scores, predicting
 from ..methods.method import Method
+from .result import Confusion
 
 # %% ../../nbs/workflow/11_measuring.ipynb #cd5a4078
 _ATTENTION_IMAGES = 500
@@ -40,7 +41,7 @@ class Record(BaseModel):
     heat: list[list[list[float]]] = []
     probe_scores: list[float] = []
     spectrum: list[float] | None = None
-    confusion: list[list[int]] = []
+    confusion: Confusion = []
 
 
 def rounded(values: Tensor | None, decimals: int = 4) -> Any:

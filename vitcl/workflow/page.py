@@ -16,7 +16,7 @@ from IPython.display import HTML, display
 from matplotlib.figure import Figure
 
 from ..analysis.style import encode
-from ..files import write
+from ..files import Written
 
 # %% ../../nbs/workflow/17_page.ipynb #cdceb5a9
 def show(*pieces: str) -> None:
@@ -53,9 +53,8 @@ def picture(figure: Figure, folder: Path, name: str, caption: str) -> str:
     """A figure with its caption. It is also saved in `folder`, as PNG and as PDF."""
     png = encode(figure, "png", dpi=150)
     figure.set_layout_engine("none")  # it is laid out now, which is most of the time that saving takes
-    folder.mkdir(parents=True, exist_ok=True)
-    write(folder / f"{name}.png", png)
-    write(folder / f"{name}.pdf", encode(figure, "pdf"))
+    for kind, content in (("png", png), ("pdf", encode(figure, "pdf"))):
+        Written(folder.parent).write(folder / f"{name}.{kind}", content)
     source, width = f"data:image/png;base64,{b64encode(png).decode()}", round(100 * figure.get_figwidth())
     image = f'<img src="{source}" width="{width}" alt="{escape(name.replace("-", " "))}">'
     return f"<figure>{image}{text(caption, 'figcaption')}</figure>"

@@ -23,7 +23,7 @@ from jupyter_client.manager import KernelManager
 from nbconvert import HTMLExporter
 
 from ..errors import FolderError
-from ..files import write
+from ..files import Written
 from .result import NOTEBOOK, REPORT, Result
 
 # %% ../../nbs/workflow/16_rendering.ipynb #da8d56c4
@@ -73,12 +73,11 @@ def _to_html(notebook: Any, title: str) -> str:
     return page
 
 
-def render(name: str, parameters: Mapping[str, Any], title: str, notebook_file: Path | None, page: Path) -> None:
+def render(name: str, parameters: Mapping[str, Any], title: str, notebook_file: Path, page: Path) -> None:
     """Execute the experiment notebook `name`, and write it as a notebook and as a page."""
-    notebook = _execute(name, parameters)
-    if notebook_file:
-        write(notebook_file, nbformat.writes(notebook))
-    write(page, _to_html(notebook, title))
+    notebook, written = _execute(name, parameters), Written(notebook_file.parent)
+    written.write(notebook_file, nbformat.writes(notebook))
+    written.write(page, _to_html(notebook, title))
 
 
 def render_run(result: Result) -> None:

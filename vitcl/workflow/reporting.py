@@ -7,7 +7,6 @@ __all__ = ['CONTENTS', 'TABLES', 'Failure', 'Contents', 'claim_study_folder', 'r
 
 # %% ../../nbs/workflow/27_reporting.ipynb #4a0632ef
 import os
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -15,8 +14,8 @@ from typing import Any, Self
 from pydantic import BaseModel, ValidationError
 
 from ..errors import FolderError, some
-from ..files import contents, locked, read_json, write_json
-from .result import FIGURES, FORMAT, NOTEBOOK, REPORT, RESULTS, Result
+from ..files import FORMAT, Written, contents, locked, read_json, write_json
+from .result import FIGURES, NOTEBOOK, REPORT, RESULTS, Result
 from .study_file import Study
 
 # %% ../../nbs/workflow/27_reporting.ipynb #7a100352
@@ -50,14 +49,18 @@ class Contents(BaseModel):
         try:
             found = cls.model_validate(read_json(folder / CONTENTS, FORMAT))
         except ValidationError:
-            raise FolderError(f"{folder / CONTENTS} is damaged. Run the study again to rewrite it.") from None
+            raise FolderError(
+                f"{folder / CONTENTS} is damaged, or is not vitcl's. Restore it, or choose another folder."
+            ) from None
         return found.model_copy(update={"runs": [str((folder / run).resolve()) for run in found.runs]})
 
 # %% ../../nbs/workflow/27_reporting.ipynb #1af27646
 def claim_study_folder(folder: Path) -> None:
     """Raise if a report there would overwrite anything but an earlier one."""
     taken = sorted(set(contents(folder)) & {REPORT, NOTEBOOK, FIGURES, TABLES, RESULTS})
-    if taken and not (folder / CONTENTS).exists():
+    if (folder / CONTENTS).exists():
+        Contents.load(folder)
+    elif taken:
         raise FolderError(f"{folder} is not a study's folder, but has {some(taken)} in it. Choose another folder.")
     with locked(folder):
         pass
@@ -70,7 +73,7 @@ def render_comparison(found: Contents, folder: Path, page: Path, notebook: Path)
     with locked(folder):
         found.save(folder)
         for stale in (FIGURES, TABLES):
-            shutil.rmtree(folder / stale, ignore_errors=True)
+            Written(folder).clear(folder / stale)
         render(found.study.report, {"folder": str(folder.resolve())}, found.study.title, notebook, page)
 
 # %% ../../nbs/workflow/27_reporting.ipynb #659a2c10

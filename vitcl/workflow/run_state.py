@@ -6,19 +6,32 @@
 __all__ = ['State', 'finished', 'unfinished', 'resumed', 'tidy']
 
 # %% ../../nbs/workflow/14_run_state.ipynb #8a1881e2
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 
 from ..errors import FolderError, some
-from ..files import contents, read_json, write_json
+from ..files import FORMAT, contents, read_json, write_json
 from ..processes import world
 from .experiment import Experiment
 from .learner import Learner
 from .measuring import Record
-from .model_folder import MANIFEST
-from .result import CHECKPOINT, FIGURES, FORMAT, HISTORY, MODEL, REPORT, RESULTS, SAMPLES, STATE, Result
+from .model_folder import MANIFEST, require_writable
+from vitcl.workflow.result import (
+    CHECKPOINT,
+    FIGURES,
+    HISTORY,
+    MODEL,
+    NOTEBOOK,
+    ON_DISK,
+    REPORT,
+    RESULTS,
+    SAMPLES,
+    STATE,
+    Result,
+)
 
 # %% ../../nbs/workflow/14_run_state.ipynb #e619a82f
 class State(BaseModel):
@@ -29,7 +42,14 @@ class State(BaseModel):
     records: list[Record] = []
 
     def save(self, folder: Path) -> None:
-        write_json(folder / STATE, {"format": FORMAT, **self.model_dump(mode="json")})
+        write_json(folder / STATE, {"format": FORMAT, **self.model_dump(mode="json", context=ON_DISK)})
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        try:
+            return cls.model_validate(read_json(folder / STATE, FORMAT))
+        except ValidationError:
+            raise FolderError(f"{folder / STATE} is damaged. Delete the folder to start again.") from None
 
 
 def _require_same(experiment: Experiment, stored: State | Result, folder: Path) -> None:
@@ -54,20 +74,17 @@ def finished(experiment: Experiment, folder: Path) -> Result | None:
 def unfinished(experiment: Experiment, folder: Path) -> State:
     """How far this experiment has come in `folder`."""
     if not (folder / STATE).exists():
-        if taken := sorted(set(contents(folder)) & {MODEL, HISTORY, SAMPLES, REPORT, FIGURES}):
+        if taken := sorted(set(contents(folder)) & {MODEL, CHECKPOINT, HISTORY, SAMPLES, NOTEBOOK, REPORT, FIGURES}):
             raise FolderError(f"{folder} is not a run folder, but has {some(taken)} in it. Choose another folder.")
         return State(settings=experiment.settings.in_effect(), data_fingerprint=experiment.scenario.fingerprint)
-    try:
-        state = State.model_validate(read_json(folder / STATE, FORMAT))
-    except ValidationError:
-        raise FolderError(f"{folder / STATE} is damaged. Delete the folder to start again.") from None
-    _require_same(experiment, state, folder)
+    _require_same(experiment, state := State.load(folder), folder)
     return state
 
 # %% ../../nbs/workflow/14_run_state.ipynb #1afaa7eb
 def resumed(experiment: Experiment, folder: Path, state: State, fresh: Learner) -> Learner:
     """The learner as the last saved task left it, or `fresh`. `state` is cut back to match."""
     learner = fresh
+    world().from_first(lambda: require_writable(folder / MODEL))
     if world().from_first((folder / MODEL / MANIFEST).exists):
         given = experiment.learner_settings()
         incidental = {key: value for key, value in given.items() if experiment.settings.is_incidental(key)}
@@ -81,5 +98,7 @@ def resumed(experiment: Experiment, folder: Path, state: State, fresh: Learner) 
 
 def tidy(folder: Path) -> None:
     """Remove what only an unfinished run needs."""
-    for name in (CHECKPOINT, STATE):
-        (folder / name).unlink(missing_ok=True)
+    with suppress(FolderError):
+        State.load(folder)  # without a run's own progress file, a checkpoint there is somebody else's
+        for name in (CHECKPOINT, STATE):
+            (folder / name).unlink(missing_ok=True)

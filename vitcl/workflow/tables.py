@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..files import write
+from ..files import Written
 from .comparison import Estimate
 from .page import table, text
 from .terminal import csv_text
@@ -82,7 +82,7 @@ class Table:
 
     def publish(self, folder: Path, name: str) -> str:
         """Write the table to `folder` in all three formats, and return its HTML."""
-        folder.mkdir(parents=True, exist_ok=True)
+        write = Written(folder.parent).write
         write(folder / f"{name}.csv", self.csv())
         write(folder / f"{name}.tex", self.latex())
         write(folder / f"{name}.html", f'<meta charset="utf-8">\n{self.html()}\n')
