@@ -76,16 +76,21 @@ def plot_confusion(confusion: ArrayLike, tasks: Sequence[Sequence[str]]) -> Figu
     side = float(np.clip(2.8 + 0.15 * len(names), 4.2, 7))
     figure = Figure((side + 0.9, side))
     axis = figure.subplots()
+    group = 1 if len(names) <= 200 else -(-len(names) // 100)
+    starts = np.arange(0, len(names), group)
+    counts, end = np.add.reduceat(np.add.reduceat(counts, starts), starts, 1), group * len(starts) - 0.5
     with np.errstate(invalid="ignore"):
-        image = axis.imshow(100 * counts / counts.sum(1, keepdims=True), vmin=0, vmax=100, interpolation="nearest")
+        shares = 100 * counts / counts.sum(1, keepdims=True)
+    image = axis.imshow(shares, vmin=0, vmax=100, interpolation="nearest", extent=(-0.5, end, end, -0.5))
     for edge in list(accumulate(map(len, tasks)))[:-1] if len(tasks) <= 20 else ():
         axis.axhline(edge - 0.5, color="white", linewidth=0.6)
         axis.axvline(edge - 0.5, color="white", linewidth=0.6)
     if len(names) <= 40:
         axis.set_xticks(range(len(names)), names, rotation=90 if max(map(len, names)) > 2 else 0)
         axis.set_yticks(range(len(names)), names)
-    axis.set(xlabel="predicted class", ylabel="true class")
-    figure.colorbar(image, label="share of the true class (%)", shrink=0.7)
+    grouped = f", in groups of {group}" * (group > 1)
+    axis.set(xlabel=f"predicted class{grouped}", ylabel=f"true class{grouped}")
+    figure.colorbar(image, label=f"share of the true {'group' if grouped else 'class'} (%)", shrink=0.7)
     return figure
 
 # %% ../../nbs/analysis/08_accuracy_plots.ipynb #63dcec27

@@ -18,7 +18,7 @@ from ..data.imageset import ImageSet
 from ..errors import FolderError
 from .method import Method, MethodSettings, Task, own_share
 from ..models.backbone import Backbone, BackboneSettings
-from ..models.calibration import Temperature
+from ..models.calibration import Temperature, calibration_rows
 from ..processes import world
 from ..training.features import Extractor, FeatureRows, Kind
 from ..training.stage import Stage
@@ -126,10 +126,12 @@ class FrozenMeans(Frozen, name="nearest-mean"):
         self.sums = self.sums.index_add(0, labels, features)
         self.counts = self.counts + labels.bincount(minlength=task.classes)
 
-        shared = self.counts[labels] > 1
-        features, labels = features[shared], labels[shared]
+        shared = (self.counts[labels] > 1).nonzero()[:, 0]
+        sample = shared[calibration_rows(len(shared), task.classes)]
+        features, labels = features[sample], labels[sample]
         without_itself = nn.functional.cosine_similarity(features, self.sums[labels] - features)
-        self.temperature.fit(self._cosines(features).scatter(1, labels[:, None], without_itself[:, None]), labels)
+        scores = self._cosines(features).scatter(1, labels[:, None], without_itself[:, None])
+        self.temperature.fit(scores, labels, len(shared))
         yield from ()
 
     def _cosines(self, features: Tensor) -> Tensor:

@@ -74,7 +74,7 @@ def _descend(loss: Callable[[float], float], unit: float, highest: int) -> float
     return float(unit * 10 ** (step / 2))
 
 # %% ../../nbs/models/13_ridge.ipynb #89a7bf2e
-_CALIBRATION_ROWS, _BALANCE = 500, 0.6
+_CALIBRATION_ROWS, _BALANCE, _CHUNK = 500, 0.6, 1024
 
 
 class RandomRidge(nn.Module):
@@ -100,8 +100,11 @@ class RandomRidge(nn.Module):
 
     def grow(self, classes: int) -> None:
         """Add `classes` classes."""
-        for name in ("sums", "counts", "weight"):
-            setattr(self, name, nn.functional.pad(getattr(self, name), (0, classes)))
+        self.counts = nn.functional.pad(self.counts, (0, classes))
+        if len(self.triangle):
+            self.sums, self.weight = (nn.functional.pad(matrix, (0, classes)) for matrix in (self.sums, self.weight))
+        else:  # they are all zeros, and need no memory: loading a model grows it once for each lesson
+            self.sums = self.weight = self.sums.new_zeros(()).expand(len(self.sums), len(self.counts))
 
     def hidden(self, features: Tensor) -> Tensor:
         return (features.to(self.projection) @ self.projection).relu()
@@ -146,14 +149,18 @@ class RandomRidge(nn.Module):
     def _accumulate(self, features: Tensor, labels: Tensor) -> Tensor:
         """Add to G, Q and the counts, and give the whole of G in float64. Several processes share the rows."""
         width, device, group = len(self.sums), self.sums.device, world()
-        gram, sums = self.sums.new_zeros(width, width), torch.zeros_like(self.sums)
+        gram, sums = self.sums.new_zeros(width, width), self.sums.new_zeros(self.sums.shape)
         upper = torch.ones_like(gram, dtype=torch.bool).triu_()
         if len(self.triangle) and group.rank == 0:
             gram.masked_scatter_(upper, self.triangle)
-        for rows in torch.arange(len(labels))[group.rank :: group.size].split(1024):
+        for rows in torch.arange(len(labels))[group.rank :: group.size].split(_CHUNK):
             hidden = self.hidden(features[rows])
             gram.addmm_(hidden.T, hidden)
-            sums.addmm_(hidden.T, nn.functional.one_hot(labels[rows], sums.shape[1]).to(hidden))
+            if sums.shape[1] > _CHUNK:  # the product below would cost rows × classes, nearly all of it on zeros
+                present, places = labels[rows].unique(return_inverse=True)
+                sums[:, present] += hidden.T @ nn.functional.one_hot(places).to(hidden)
+            else:
+                sums.addmm_(hidden.T, nn.functional.one_hot(labels[rows], sums.shape[1]).to(hidden))
         gram = group.sum(gram)
         self.triangle, self.sums = gram.masked_select(upper), self.sums + group.sum(sums)
         self.counts = self.counts + labels.bincount(minlength=len(self.counts)).to(device)

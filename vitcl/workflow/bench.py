@@ -32,6 +32,7 @@ BENCHMARKS = {
     "run": "bench_jobs.run_overhead",
     "images": "bench_jobs.more_images",
     "tasks": "bench_jobs.more_tasks",
+    "growth": "bench_growth.growth",
 }
 
 

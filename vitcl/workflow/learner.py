@@ -67,12 +67,13 @@ class _Core:
         """Every class, in the order of learning."""
         return [name for names in self._tasks for name in names]
 
-    def _grow(self, names: Sequence[str]) -> None:
-        if names:
-            with seeded(self._method.runtime.device, self._settings.seed, "grow", len(self._tasks)):
-                self._method.grow(len(names))
-        self._method.to(self._method.runtime.device).eval()
-        self._tasks.append(list(names))
+    def _grow(self, *lessons: Sequence[str]) -> None:
+        for names in lessons:
+            if names:
+                with seeded(self._method.runtime.device, self._settings.seed, "grow", len(self._tasks)):
+                    self._method.grow(len(names))
+            self._tasks.append(list(names))
+        self._method.to(self._method.runtime.device).eval()  # this visits every layer, so not once for each lesson
 
     def _memory_errors(self) -> AbstractContextManager[None]:
         return self._method.runtime.explaining_memory(getattr(self._settings, "batch_size", 64))
@@ -224,8 +225,7 @@ class Learner(_Lessons):
         place = Path(folder).expanduser()
         manifest, tensors = world().from_first(lambda: read_model(place))
         learner = cls(**_reopened(manifest, settings))
-        for names in manifest.tasks:
-            learner._grow(names)
+        learner._grow(*manifest.tasks)
         try:
             learner._seen = Seen(tensors.pop(SEEN))
             learner._method.preprocessing = TypeAdapter(Preprocessing).validate_python(manifest.preprocessing)

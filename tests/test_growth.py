@@ -1,0 +1,62 @@
+"""What keeps large jobs cheap changes none of their answers. No test here asserts a speed."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import FIXTURES
+
+import vitcl
+from vitcl.analysis.accuracy_plots import plot_confusion
+from vitcl.models.calibration import Temperature, calibration_rows
+from vitcl.models.ridge import RandomRidge, RidgeSettings
+from vitcl.workflow.measuring import Record
+from vitcl.workflow.run_state import State
+
+
+def test_a_temperature_takes_every_row_of_an_ordinary_lesson_and_a_fair_sample_of_a_huge_one():
+    assert calibration_rows(10_000, 100).tolist() == list(range(10_000))
+    sample = calibration_rows(3_000, 20_000)
+    assert len(calibration_rows(20_000, 2_000)) == 1_000 and len(sample) == 500
+    scores, whole, sampled = torch.rand(3000, 10), Temperature(start=3), Temperature(start=3)
+    labels = torch.multinomial((12 * scores).softmax(1), 1)[:, 0]
+    whole.fit(scores, labels)
+    sampled.fit(scores[sample], labels[sample], rows=3000)
+    assert sampled.factor == pytest.approx(12, rel=0.15) and torch.allclose(sampled.losses, whole.losses, rtol=0.25)
+
+
+def test_the_ridge_sums_of_many_classes_are_the_plain_product():
+    ridge = RandomRidge(4, RidgeSettings.resolve({"random_features": 8}))
+    features, labels = torch.randn(1500, 4), torch.randint(1100, (1500,))
+    ridge.grow(600)
+    ridge.grow(500)
+    assert torch.equal(ridge(features[:2]), torch.zeros(2, 1100))
+    ridge._accumulate(features, labels)
+    torch.testing.assert_close(ridge.sums, ridge.hidden(features).T @ torch.eye(1100)[labels])
+    assert not ridge.weight.any()
+
+
+def test_a_large_confusion_matrix_is_small_on_disk_and_whole_when_read():
+    confusion, here = (3 * np.eye(500, dtype=int) + np.eye(500, k=7, dtype=int)).tolist(), Path()
+    vitcl.Result.load(FIXTURES / "format-1/finished").model_copy(update={"confusion": confusion})._save(here)
+    record = Record(class_il={}, task_il={}, memory=0, seconds=0, confusion=confusion)
+    State(settings={}, data_fingerprint="", records=[record]).save(here)
+    assert max(Path(name).stat().st_size for name in ("results.json", "progress.json")) < 30_000
+    result = vitcl.Result.load(here)
+    assert result.confusion == result.model_dump(mode="json")["confusion"] == confusion
+    assert State.load(here).records[0].confusion == confusion
+
+    content = json.loads(Path("results.json").read_text())
+    assert content["confusion"][1] == {"1": 3, "8": 1}
+    Path("results.json").write_text(json.dumps(content | {"confusion": [{"-1": 3}]}))
+    with pytest.raises(vitcl.FolderError, match="confusion"):
+        vitcl.Result.load(here)
+
+
+def test_the_figure_of_many_classes_leaves_no_cell_out():
+    confusion = np.eye(300)
+    confusion[1, 299] = 1
+    (image,) = plot_confusion(confusion, [list(map(str, range(300)))]).axes[0].images
+    assert image.get_array().shape == (100, 100) and image.get_array()[0, [0, 99]].tolist() == [75, 25]
