@@ -1,11 +1,13 @@
 """The GPU path: on a GPU if there is one, and as far as can be without."""
 
+from unittest.mock import Mock
+
 import pytest
 import torch
-from helpers import FEW, FROM_SCRATCH, RIVALS, first_stage, lesson, stop_at, tiny_learner, tiny_run
+from helpers import FEW, FROM_SCRATCH, RIVALS, ROOT, first_stage, lesson, stop_at, tiny_learner, tiny_run
 
 import vitcl
-from vitcl.devices import Runtime
+from vitcl.devices import Runtime, to_device
 from vitcl.methods.driving import next_task
 from vitcl.processes import Group, parts_of
 from vitcl.training.loop import _training
@@ -139,3 +141,14 @@ def test_a_step_on_a_gpu_never_waits_for_it(digits, tiny_settings, method):
         finally:
             torch.cuda.set_sync_debug_mode("default")
     assert sum(terms.values()).isfinite()
+
+
+@pytest.mark.parametrize(("name", "non_blocking"), [("cuda:1", True), ("mps", False), ("cpu", False)])
+def test_a_copy_is_non_blocking_only_to_cuda(name, non_blocking):
+    tensor = Mock()
+    to_device(tensor, torch.device(name))
+    tensor.to.assert_called_once_with(torch.device(name), non_blocking=non_blocking)
+
+
+def test_no_copy_is_non_blocking_whatever_the_device():
+    assert [path.name for path in ROOT.glob("vitcl/**/*.py") if "non_blocking=True" in path.read_text("utf-8")] == []

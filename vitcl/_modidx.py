@@ -320,6 +320,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                'vitcl.devices.evaluating': ('devices.html#evaluating', 'vitcl/devices.py'),
                                'vitcl.devices.seed_of': ('devices.html#seed_of', 'vitcl/devices.py'),
                                'vitcl.devices.seeded': ('devices.html#seeded', 'vitcl/devices.py'),
+                               'vitcl.devices.to_device': ('devices.html#to_device', 'vitcl/devices.py'),
                                'vitcl.devices.usable_cores': ('devices.html#usable_cores', 'vitcl/devices.py')},
             'vitcl.durations': {'vitcl.durations.duration': ('durations.html#duration', 'vitcl/durations.py')},
             'vitcl.errors': { 'vitcl.errors.DataError': ('errors.html#dataerror', 'vitcl/errors.py'),

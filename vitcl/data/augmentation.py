@@ -17,6 +17,7 @@ from torch import Tensor
 
 from .decoding import Preprocessing
 from .randaugment import rand_augment, warp
+from ..devices import to_device
 from ..processes import uniform
 from ..settings import Preset, Settings, setting
 
@@ -44,13 +45,13 @@ def padded_crop(x: Tensor, mode: str = "constant") -> Tensor:
     """Shift each image of a batch (B, 3, S, S) by up to S/8 pixels each way."""
     size, pad = x.shape[-1], max(1, x.shape[-1] // 8)
     windows = F.pad(x, [pad] * 4, mode).unfold(2, size, 1).unfold(3, size, 1)  # (B, 3, shifts, shifts, S, S)
-    top, left = (uniform(len(x), 2).double() * (2 * pad + 1)).long().to(x.device, non_blocking=True).T
+    top, left = to_device((uniform(len(x), 2).double() * (2 * pad + 1)).long(), x.device).T
     return windows[torch.arange(len(x), device=x.device), :, top, left]
 
 
 def mirror_half(x: Tensor) -> Tensor:
     """Mirror each image with probability ½."""
-    return torch.where((uniform(len(x), 1, 1, 1) < 0.5).to(x.device, non_blocking=True), x.flip(3), x)
+    return torch.where(to_device(uniform(len(x), 1, 1, 1) < 0.5, x.device), x.flip(3), x)
 
 
 def resized_crop(x: Tensor, size: int) -> Tensor:
@@ -97,7 +98,7 @@ class Augment:
     def __call__(self, pixels: Tensor, labels: Tensor) -> Batch:
         inputs = self.preprocessing(self.views(pixels.float()))
         smoothing = self.settings.label_smoothing
-        hot = F.one_hot(labels, self.classes).to(pixels.device, non_blocking=True)
+        hot = to_device(F.one_hot(labels, self.classes), pixels.device)
         targets = hot * (1 - smoothing) + smoothing / self.classes
         if alpha := self.settings.mixup:
             share = torch.distributions.Beta(alpha, alpha).sample().item()
@@ -114,7 +115,7 @@ class Augment:
             x = mirror_half(x)
         if settings.randaugment:
             fill = (255 * torch.tensor(self.preprocessing.mean)).round().view(3, 1, 1)
-            x = rand_augment(x, settings.randaugment, fill.to(x.device, non_blocking=True))
+            x = rand_augment(x, settings.randaugment, to_device(fill, x.device))
         return x
 
 # %% ../../nbs/data/14_augmentation.ipynb #6ca9227f

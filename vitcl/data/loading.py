@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from .decoding import Picture, Preprocessing
 from .imageset import ImageSet
-from ..devices import Runtime
+from ..devices import Runtime, to_device
 from ..signals import outlast_parent
 
 # %% ../../nbs/data/03_loading.ipynb #010cda09
@@ -54,7 +54,7 @@ def stream(
         generator=torch.Generator(),  # or the loader would draw from the training's random stream
     )
     for pixels in loader:
-        yield pixels.to(runtime.device, non_blocking=runtime.device.type == "cuda")
+        yield to_device(pixels, runtime.device)
 
 # %% ../../nbs/data/03_loading.ipynb #a5b8a175
 RESIDENT_BYTES = 32 * 2**20  # of main memory, and 32 times as much of a GPU's
@@ -78,4 +78,4 @@ class ImageRows:
             yield from stream(self._pictures, self._preprocessing, order, self._runtime)
         else:
             for rows in order:
-                yield self._resident[rows.to(self._resident.device, non_blocking=True)]
+                yield self._resident[to_device(rows, self._resident.device)]

@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..devices import to_device
 from ..processes import uniform
 
 # %% ../../nbs/data/13_randaugment.ipynb #56492d2c
@@ -77,7 +78,7 @@ def _affine_maps(kind: Tensor, level: Tensor) -> Tensor:
 
 def warp(x: Tensor, maps: Tensor, size: int, fill: Tensor | None = None) -> Tensor:
     """Resample a batch through affine `maps` (B, 2, 3) to `size` pixels a side, with `fill` outside the image."""
-    grid = F.affine_grid(maps.to(x.device, non_blocking=True), [len(x), 3, size, size], align_corners=False)
+    grid = F.affine_grid(to_device(maps, x.device), [len(x), 3, size, size], align_corners=False)
     # MPS has no bicubic sampling and no border padding; reflection differs from it only in the outermost pixel.
     mode, padding = ("bilinear", "reflection") if x.device.type == "mps" else ("bicubic", "border")
     warped = F.grid_sample(x, grid, mode, padding, align_corners=False).round().clamp(0, 255)
@@ -89,10 +90,10 @@ def apply_operations(x: Tensor, chosen: Tensor, level: Tensor, fill: Tensor) -> 
     x = x.clone()
     for index, operation in enumerate(_COLOUR.values()):
         if len(rows := (chosen == index).nonzero()[:, 0]):
-            there, levels = rows.to(x.device, non_blocking=True), level[rows].to(x.device, non_blocking=True)
+            there, levels = to_device(rows, x.device), to_device(level[rows], x.device)
             x[there] = operation(x[there], levels.view(-1, 1, 1, 1)).clamp(0, 255)
     if len(rows := (chosen >= len(_COLOUR)).nonzero()[:, 0]):
-        there = rows.to(x.device, non_blocking=True)
+        there = to_device(rows, x.device)
         x[there] = warp(x[there], _affine_maps(chosen[rows] - len(_COLOUR), level[rows]), x.shape[-1], fill)
     return x
 

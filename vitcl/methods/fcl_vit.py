@@ -14,7 +14,7 @@ from pydantic import ValidationInfo, field_validator
 from torch import Tensor, nn
 
 from ..data.augmentation import Batch
-from ..devices import compile_setting
+from ..devices import compile_setting, to_device
 from .frozen import Frozen, FrozenSettings
 from .method import Task, require_separate
 from ..models.calibration import Temperature
@@ -110,7 +110,7 @@ class FCLViT(Frozen, name="fcl-vit"):
 
         def prepare(r: Tensor, labels: Tensor) -> Batch:
             targets = nn.functional.one_hot(labels - task.old_classes, task.new_classes)
-            return Batch(r, labels, targets.to(r, non_blocking=True))
+            return Batch(r, labels, to_device(targets.to(r.dtype), r.device))
 
         def loss(batch: Batch) -> dict[str, Tensor]:
             logits = head(self.model.through(network, batch.inputs))

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from ..data.augmentation import Batch, mirror_half
 from ..data.loading import ImageRows
-from ..devices import compile_setting
+from ..devices import compile_setting, to_device
 from ..errors import DataError
 from .frozen import Frozen, FrozenSettings, Pooled
 from .method import Task
@@ -113,7 +113,7 @@ class RanPAC(Frozen, name="ranpac"):
         encoder, head = self.encoder(), nn.Linear(self.backbone.dim, task.classes).to(device)
 
         def prepare(pixels: Tensor, labels: Tensor) -> Batch:
-            targets = nn.functional.one_hot(labels, task.classes).float().to(device, non_blocking=True)
+            targets = to_device(nn.functional.one_hot(labels, task.classes).float(), device)
             return Batch(self.preprocessing(mirror_half(pixels) if settings.flip else pixels), labels, targets)
 
         def loss(batch: Batch) -> dict[str, Tensor]:

@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..data.augmentation import Batch
+from ..devices import to_device
 from .method import Task, require_new
 from .replay import Replay, ReplaySettings
 from .scratch import FORWARD, Parts
@@ -67,7 +68,7 @@ class Cosine(Replay):
 # %% ../../nbs/methods/13_ucir.ipynb #0e70e007
 def margin_ranking(similarities: Tensor, batch: Batch, old: int, margin: float) -> Tensor:
     """How far the two nearest new classes come within `margin` of an old image's own, on average."""
-    labels = batch.labels.to(similarities.device, non_blocking=True)
+    labels = to_device(batch.labels, similarities.device)
     nearest = similarities[:, old:].topk(min(2, similarities.shape[1] - old)).values
     shortfall = (margin - similarities.gather(1, labels[:, None]) + nearest).relu().mean(1)
     return batch.mean_below(old, (shortfall * (labels < old)).sum())

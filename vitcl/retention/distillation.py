@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..data.augmentation import Batch
+from ..devices import to_device
 from ..settings import Preset, Settings, setting
 
 # %% ../../nbs/retention/03_distillation.ipynb #db8f6f51
@@ -104,7 +105,7 @@ class Teacher:
         if torch.compiler.is_compiling():
             return (divergence_from(self.network(inputs)[:, : self.old_classes], student, temperature) * chosen).sum()
         if not chosen.all():
-            rows = chosen.nonzero()[:, 0].to(student.device, non_blocking=True)
+            rows = to_device(chosen.nonzero()[:, 0], student.device)
             inputs, student = inputs[rows], student[rows]
         teacher = self.network(inputs)[:, : self.old_classes] if len(inputs) else student
         return divergence_from(teacher, student, temperature).sum()

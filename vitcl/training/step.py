@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ..data.augmentation import Batch
-from ..devices import Runtime, seeded
+from ..devices import Runtime, seeded, to_device
 from ..processes import Part, drawing_for, world
 from .optimizers import build_optimizers
 from .stage import Stage
@@ -79,6 +79,4 @@ class Stepper:
         with seeded(self.runtime.device, *address), drawing_for(part):
             batch = self.stage.prepare(inputs, labels[part.positions])
         place = self.runtime.device if self.runtime.compile else labels.device  # a compiled graph has one device
-        return replace(
-            batch, labels=batch.labels.to(place, non_blocking=True), whole=labels.to(place, non_blocking=True)
-        )
+        return replace(batch, labels=to_device(batch.labels, place), whole=to_device(labels, place))
