@@ -20,8 +20,9 @@ def printable(text: str) -> str:
 
 
 def csv_text(text: str) -> str:
-    """`text` as a spreadsheet will show it rather than run it."""
-    return f"'{text}" if re.match(r"\s*[=+\-@]|[\t\r]", text) else text
+    """`text` as a spreadsheet will show it rather than run it. A number stays as it is."""
+    number = re.fullmatch(r" *[+-]([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)? *", text)
+    return f"'{text}" if re.match(r"\s*[=+\-@]|[\t\r]", text) and not number else text
 
 
 def print_table(rows: Sequence[Sequence[str]], left: int) -> None:
