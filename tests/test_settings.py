@@ -1,9 +1,13 @@
+import ast
 import json
+from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
+from papermill.translators import PythonTranslator
 
 import vitcl
 from vitcl.config import parse_pairs, read_config
@@ -189,3 +193,25 @@ def test_the_experiment_notebook_lists_every_setting():
     (cell,) = (cell for cell in cells if "parameters" in cell["metadata"].get("tags", ()))
     listed = {line.split()[0] for line in cell["source"] if "= ..." in line}
     assert listed == {key for method in BUILT_IN for key in run_schema(method).model_fields}
+
+
+@pytest.mark.parametrize(
+    ("key", "items", "expected"),
+    [
+        ("split", (5, 3, 2), [5, 3, 2]),
+        ("split", (np.int64(5), np.int64(5)), [5, 5]),
+        ("lr_drops", (0.5,), [0.5]),
+        ("class_order", (2, 0, 1), ["2", "0", "1"]),
+        ("class_order", ("no", "b, c", "é"), ["no", "b, c", "é"]),
+        ("data", (Path("a b"), "digits"), ["a b", "digits"]),
+    ],
+)
+def test_a_tuple_is_a_list_from_python_and_through_papermill(key, items, expected):
+    passed = ast.literal_eval(PythonTranslator.translate(items))
+    for value in (items, passed):
+        assert getattr(resolve_run({key: value}).settings, key) == expected
+
+
+@pytest.mark.parametrize("name", ["(old)", "(2024)", "(a, b)", "(a) birds", "(", "[a]: [b]"])
+def test_a_name_in_brackets_stays_a_name(name):
+    assert resolve_run({"data": name}).settings.data == name

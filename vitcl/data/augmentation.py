@@ -121,5 +121,5 @@ class Augment:
 # %% ../../nbs/data/14_augmentation.ipynb #6ca9227f
 def epoch_order(count: int, batch_size: int, repeats: int = 1) -> Sequence[Tensor]:
     """The rows of each batch of one shuffled epoch."""
-    rows = torch.randperm(count).repeat_interleave(repeats)[:count]
+    rows = torch.randperm(count)[torch.arange(count) // min(repeats, count)]
     return rows.tensor_split(math.ceil(count / batch_size))

@@ -13,6 +13,7 @@ import torch
 from pydantic import field_validator
 from torch import Tensor, nn
 
+from ..devices import usable_memory
 from ..errors import SettingsError, suggest
 from .convit import ConViT, ConViTSettings
 from .resnet import RESNETS, ResNet
@@ -63,9 +64,20 @@ class TimmNetwork(nn.Module):
 Network = ConViT | ResNet | TimmNetwork
 
 
+def _require_room(settings: ConViTSettings) -> None:
+    maps = 0 if settings.attention == "vanilla" else settings.num_heads * settings.patches**2
+    needed = 4 * (settings.weights if torch.cuda.is_available() else 2 * (settings.weights + maps))
+    if needed > (room := usable_memory()):
+        raise SettingsError(
+            f"{settings.size_in_words} needs at least {needed / 1e9:,.1f} GB of memory, and there is "
+            f"{room / 1e9:,.1f} GB. Make the network or the images smaller, or the patches larger."
+        )
+
+
 def build_network(settings: NetworkSettings, last_relu: bool = True) -> Network:
     """The network that `settings.backbone` names. `last_relu` matters to our ResNets only."""
     if settings.backbone == "convit":
+        _require_room(settings)
         return ConViT(settings)
     if settings.backbone in RESNETS:
         return ResNet(settings.backbone, settings.image_size, last_relu)

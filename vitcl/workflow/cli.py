@@ -92,7 +92,9 @@ def _run(
         print(f"\nReport: {result.folder / REPORT}")
 
 # %% ../../nbs/workflow/60_cli.ipynb #2a352300
-Jobs = Annotated[int | None, typer.Option(metavar="N", min=1, help="Runs at once. [default: one for each GPU]")]
+Jobs = Annotated[
+    int | None, typer.Option(metavar="N", min=1, max=10_000, help="Runs at once. [default: one for each GPU]")
+]
 Slurm = Annotated[bool, typer.Option("--slurm", help="Submit the runs to Slurm as a job array, and wait for them.")]
 Sbatch = Annotated[
     list[str] | None, typer.Option(metavar="KEY=VALUE", help="An option of sbatch, such as gpus=1. Repeat it for more.")

@@ -10,13 +10,13 @@ import re
 from collections.abc import Mapping
 from importlib.resources import as_file, files
 from itertools import product
+from math import prod
 from pathlib import Path
 from typing import Any, Literal
 
-import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from ..config import normal_keys, read_config
+from ..config import normal_keys, parse_list, read_config
 from ..errors import SettingsError, suggest
 
 # %% ../../nbs/workflow/22_study_file.ipynb #15b152b7
@@ -111,10 +111,9 @@ MAX_RUNS = 10_000
 
 def _axis(key: str, value: Any) -> list[Any]:
     if isinstance(value, str) and value.strip().startswith("[") and value.strip().endswith("]"):
-        try:
-            value = yaml.load(value, yaml.BaseLoader)
-        except yaml.YAMLError:
-            raise SettingsError(f"Cannot read {key}={value} as a list like [a,b].") from None
+        if (items := parse_list(value)) is None:
+            raise SettingsError(f"Cannot read {key}={value} as a list like [a,b].")
+        value = items
     if value == []:
         raise SettingsError(f"'{key}' has an empty list of values.")
     return value if isinstance(value, list) else [value]
@@ -128,6 +127,8 @@ def _shrunk(split: str, classes: int, written_for: int) -> str:
 def expand(study: Study, overrides: Mapping[str, Any]) -> list[dict[str, Any]]:
     """The settings of every run of the study, before they are validated."""
     axes = {key: _axis(key, value) for key, value in {**study.grid, **overrides}.items()}
+    if prod(map(len, [*axes.values(), study.variants])) > MAX_RUNS:
+        raise SettingsError(f"The study has more than {MAX_RUNS:,} runs.")
     cells: list[dict[str, Any]] = []
     for *values, variant in product(*axes.values(), study.variants):
         chosen = dict(zip(axes, values, strict=True))
@@ -136,6 +137,4 @@ def expand(study: Study, overrides: Mapping[str, Any]) -> list[dict[str, Any]]:
         if study.splits_for and "split" not in overrides and classes.isdecimal() and re.fullmatch(r"B\d+-\d+", split):
             cell["split"] = _shrunk(split, int(classes), study.splits_for)
         cells.append(cell)
-        if len(cells) > MAX_RUNS:
-            raise SettingsError(f"The study has more than {MAX_RUNS:,} runs.")
     return cells
