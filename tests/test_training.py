@@ -1,6 +1,7 @@
 import io
 import subprocess
 import sys
+import threading
 from dataclasses import replace
 
 import pytest
@@ -20,6 +21,7 @@ from helpers import (
 from torch import nn
 
 import vitcl
+from vitcl.data.loading import stream
 from vitcl.devices import Runtime
 from vitcl.training.history import History
 from vitcl.training.loop import Trainer
@@ -206,3 +208,45 @@ def test_spawned_workers_finish_and_change_nothing(tmp_path):
     (tmp_path / "script.py").write_text(SPAWNED)
     done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, timeout=300)
     assert done.stdout.strip() == "True", done.stderr
+
+
+UNGUARDED = """
+import multiprocessing, torch, vitcl
+from vitcl.data.loading import ImageRows
+
+class Unpicklable(torch.utils.data.Dataset):
+    def __init__(self): self.draw = lambda row: torch.full((3, 8, 8), row / 12)
+    def __len__(self): return 12
+    def __getitem__(self, row): return self.draw(row), row % 2
+
+print("started")
+ImageRows.__init__.__defaults__ = (0,)
+settings = dict(image_size=8, dim=16, num_heads=4, depth=1, epochs=1, batch_size=4, device="cpu", workers=2)
+for data in ("birds", Unpicklable()):
+    found = []
+    for method in multiprocessing.get_all_start_methods():
+        multiprocessing.set_start_method(method, force=True)
+        found.append(list(vitcl.Learner("finetune", **settings).learn(data)._method.parameters()))
+    print(all(all(map(torch.equal, found[0], other)) for other in found))
+"""
+
+
+def test_an_unguarded_script_finishes_alike_under_every_start_method(tmp_path):
+    write_classes("birds", ["owl", "wren"])
+    (tmp_path / "script.py").write_text(UNGUARDED)
+    done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, timeout=300)
+    assert done.stdout.split() == ["started", "True", "True"], done.stderr
+
+
+def test_files_and_bytes_decode_on_threads_and_a_users_code_does_not():
+    file, threads = write_classes("birds", ["owl"]) / "owl/0.png", {}
+
+    class Watched(vitcl.Preprocessing):
+        def decode(self, picture):
+            threads[type(picture)] = threading.current_thread()
+            return super().decode(picture)
+
+    pictures = [lambda: file, file, file.read_bytes()]
+    first, second = stream(pictures, Watched(8, 8), torch.tensor([[0, 1], [2, 0]]), Runtime(torch.device("cpu")))
+    assert torch.equal(first, second)
+    assert [threads[type(picture)] is threading.current_thread() for picture in pictures] == [True, False, False]

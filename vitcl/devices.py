@@ -33,7 +33,7 @@ class DeviceSettings(Settings):
         "auto", "Precision of training. auto is mixed where the hardware gains from it.", incidental=True
     )
     workers: int | None = setting(
-        None, "Processes that decode streamed images. none: 0 on a CPU, else up to 8.", ge=0, le=1024, incidental=True
+        None, "Workers that decode streamed images. none: 0 on a CPU, else up to 8.", ge=0, le=1024, incidental=True
     )
     micro_batch_size: int | None = setting(
         None,

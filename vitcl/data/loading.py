@@ -6,16 +6,20 @@
 __all__ = ['RESIDENT_BYTES', 'in_order', 'stream', 'ImageRows']
 
 # %% ../../nbs/data/03_loading.ipynb #381fe943
-from collections.abc import Iterator, Sequence
+import multiprocessing
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, get_worker_info
+from torch.utils.data import DataLoader, Dataset
 
-from .decoding import Picture, Preprocessing
+from .decoding import Picture, Pixels, Preprocessing
 from .imageset import ImageSet
 from ..devices import Runtime, to_device
 from ..signals import outlast_parent
@@ -23,14 +27,30 @@ from ..signals import outlast_parent
 # %% ../../nbs/data/03_loading.ipynb #010cda09
 class _Decoder(Dataset[Tensor]):
     def __init__(self, pictures: Sequence[Picture], preprocessing: Preprocessing) -> None:
-        self.pictures, self.preprocessing = pictures, preprocessing
+        self.pictures, self.decode = pictures, preprocessing.decode
 
     def __getitem__(self, rows: list[int]) -> Tensor:
-        pictures = [self.pictures[row] for row in rows]
-        with ThreadPoolExecutor(1 if get_worker_info() else 4) as pool:  # Pillow decodes outside the interpreter's lock
-            each = pool.map if isinstance(pictures[0], Path) else map
-            stacked = np.stack(list(each(self.preprocessing.decode, pictures)))
-        return torch.from_numpy(stacked).permute(0, 3, 1, 2).contiguous()
+        return _stacked([self.decode(self.pictures[row]) for row in rows])
+
+    def on_threads(self, batches: list[list[int]], threads: int) -> Iterator[Tensor]:
+        def begin(row: int) -> Callable[[], Pixels]:
+            picture = self.pictures[row]
+            encoded = isinstance(picture, Path | bytes)
+            return pool.submit(self.decode, picture).result if encoded else partial(self.decode, picture)
+
+        with ThreadPoolExecutor(threads) as pool:
+            begun = (list(map(begin, rows)) for rows in batches)
+            for batch, _ in pairwise(chain(begun, [[]])):  # which begins the next batch too
+                yield _stacked([finish() for finish in batch])
+
+
+def _stacked(images: list[Pixels]) -> Tensor:
+    return torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2).contiguous()
+
+# %% ../../nbs/data/03_loading.ipynb #1cbff29c
+def _can_fork() -> bool:
+    method = multiprocessing.get_start_method(allow_none=True) or ("fork" if sys.platform == "linux" else "spawn")
+    return method == "fork" and not multiprocessing.current_process().daemon
 
 
 def in_order(count: int, batch_size: int) -> Sequence[Tensor]:
@@ -42,19 +62,24 @@ def stream(
     pictures: Sequence[Picture], preprocessing: Preprocessing, order: Sequence[Tensor], runtime: Runtime
 ) -> Iterator[Tensor]:
     """For each tensor of rows in `order`, those pictures as (B, 3, canvas, canvas) bytes on the device."""
-    decoded = all(isinstance(picture, np.ndarray) for picture in pictures)
-    workers = 0 if decoded or len(order) < 2 else runtime.workers
-    loader = DataLoader(
-        _Decoder(pictures, preprocessing),
-        sampler=[rows.tolist() for rows in order],
-        batch_size=None,
-        num_workers=workers,
-        worker_init_fn=outlast_parent,
-        pin_memory=runtime.device.type == "cuda",
-        generator=torch.Generator(),  # or the loader would draw from the training's random stream
-    )
+    decoder, batches = _Decoder(pictures, preprocessing), [rows.tolist() for rows in order]
+    decoded, pinned = all(isinstance(picture, np.ndarray) for picture in pictures), runtime.device.type == "cuda"
+    loader: Iterable[Tensor]
+    if runtime.workers and len(batches) > 1 and not decoded and _can_fork():
+        loader = DataLoader(
+            decoder,
+            sampler=batches,
+            batch_size=None,
+            num_workers=min(runtime.workers, len(batches)),
+            multiprocessing_context="fork",
+            worker_init_fn=outlast_parent,
+            pin_memory=pinned,
+            generator=torch.Generator(),  # or the loader would draw from the training's random stream
+        )
+    else:
+        loader = decoder.on_threads(batches, max(4, runtime.workers))
     for pixels in loader:
-        yield to_device(pixels, runtime.device)
+        yield to_device(pixels.pin_memory() if pinned else pixels, runtime.device)
 
 # %% ../../nbs/data/03_loading.ipynb #a5b8a175
 RESIDENT_BYTES = 32 * 2**20  # of main memory, and 32 times as much of a GPU's
