@@ -1,6 +1,8 @@
 """Studies in parallel, on this machine and through submitit."""
 
 import os
+import re
+import shlex
 import signal
 from pathlib import Path
 
@@ -78,3 +80,16 @@ def test_mistakes_about_slurm_are_explained(cli, fake_slurm, monkeypatch):
         slurm.slurm_executor(Path("logs"), "mine", {"comment": "a\nb"}, None)
     monkeypatch.setenv("PATH", "")
     assert "not on the path" in cli("study", "locality", "--slurm").stderr
+
+
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("name", ["10%data", "a%j%t/%A%a", "100%% %x", "back\\slash"])
+def test_logs_land_in_a_folder_whose_path_looks_like_a_pattern(fake_slurm, name, count):
+    folder, orders = Path(name, "slurm").resolve(), [Order({}, Path(name, run), "", run) for run in "ab"[:count]]
+    jobs = slurm._submit(orders, slurm.slurm_executor(folder, "mine", {}, None), on_slurm=True)
+    outputs = re.findall(r"--output[= ](\S+)", Path("submitted").read_text())
+    assert len(outputs) == 2, "sbatch's and srun's"
+    for place in (Path(shlex.split(output)[0]).parent for output in outputs):
+        assert not {"%", "\\"} & set(str(place)) and place.resolve() == folder
+    assert {job.paths.submitted_pickle.resolve(strict=True).parent for job in jobs} == {folder}
+    assert slurm.slurm_executor(folder, "mine", {}, None).folder == place and str(folder) in slurm._reason(jobs[0])

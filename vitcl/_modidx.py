@@ -1604,6 +1604,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                   'vitcl/workflow/slurm.py'),
                                       'vitcl.workflow.slurm._Attempt.checkpoint': ( 'workflow/slurm.html#_attempt.checkpoint',
                                                                                     'vitcl/workflow/slurm.py'),
+                                      'vitcl.workflow.slurm._literal': ('workflow/slurm.html#_literal', 'vitcl/workflow/slurm.py'),
                                       'vitcl.workflow.slurm._queued': ('workflow/slurm.html#_queued', 'vitcl/workflow/slurm.py'),
                                       'vitcl.workflow.slurm._reason': ('workflow/slurm.html#_reason', 'vitcl/workflow/slurm.py'),
                                       'vitcl.workflow.slurm._submit': ('workflow/slurm.html#_submit', 'vitcl/workflow/slurm.py'),

@@ -6,6 +6,7 @@
 __all__ = ['slurm_executor', 'run_submitted']
 
 # %% ../../nbs/workflow/25_slurm.ipynb #ec6e52fe
+import hashlib
 import json
 import re
 import shutil
@@ -47,6 +48,24 @@ class _Attempt:
             self.child.finish()
         return DelayedSubmission(_Attempt(self.order))
 
+# %% ../../nbs/workflow/25_slurm.ipynb #20091454
+def _literal(folder: Path) -> Path:
+    """A path to `folder` that submitit and Slurm take as it is written."""
+    plain = next(place for place in (folder, *folder.parents) if not re.search(r"[%\\]", str(place)))
+    if plain == folder:
+        return folder
+    link = plain / f".vitcl-slurm-{hashlib.sha256(bytes(folder)).hexdigest()[:16]}"
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        if link.resolve() != folder:
+            link.symlink_to(folder)
+    except OSError as error:
+        raise SettingsError(
+            f"Slurm cannot log into {folder}, whose path has a % or a backslash, and no link to it can be made in "
+            f"{plain}: {error.strerror}. Choose another folder with --out."
+        ) from None
+    return link
+
 
 def slurm_executor(folder: Path, name: str, options: Mapping[str, str], at_once: int | None) -> Any:
     """An executor that logs into `folder`. `options` are sbatch's, such as partition, gpus and time (a day)."""
@@ -58,7 +77,7 @@ def slurm_executor(folder: Path, name: str, options: Mapping[str, str], at_once:
         raise SettingsError(f"--sbatch {odd[0]} is not an option of sbatch. Write it like partition=gpu.")
     from submitit import SlurmExecutor
 
-    executor = SlurmExecutor(folder.resolve(), max_num_timeout=1000)
+    executor = SlurmExecutor(_literal(folder.resolve()), max_num_timeout=1000)
     flags = {"requeue": True, **{key: value or True for key, value in options.items()}}
     executor.update_parameters(
         job_name=name,
@@ -102,7 +121,8 @@ def _reason(job: Any) -> str | None:
         with suppress(Exception):  # submitit raises whatever the job did
             reason: str | None = job.result()
             return reason
-    return f"Job {job.job_id} ended without a result: it may have been cancelled or killed. See {job.paths.stdout}."
+    log = job.paths.stdout.resolve()
+    return f"Job {job.job_id} ended without a result: it may have been cancelled or killed. See {log}."
 
 
 def run_submitted(orders: Sequence[Order], executor: Any, poll: float = 15) -> Outcomes:
@@ -112,7 +132,9 @@ def run_submitted(orders: Sequence[Order], executor: Any, poll: float = 15) -> O
     on_slurm = type(executor).__name__ == "SlurmExecutor"
     waiting = dict(zip(_submit(orders, executor, on_slurm), orders, strict=True))
     arrays = some(dict.fromkeys(job.job_id.split("_")[0] for job in waiting))
-    print(f"Waiting for {len(waiting)} runs in job {arrays}, with logs in {executor.folder}.", file=sys.stderr)
+    print(
+        f"Waiting for {len(waiting)} runs in job {arrays}, with logs in {executor.folder.resolve()}.", file=sys.stderr
+    )
     print("The jobs go on if you leave, and the same command waits for them again.", file=sys.stderr, flush=True)
     while waiting:
         time.sleep(poll)
