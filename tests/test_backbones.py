@@ -1,7 +1,9 @@
 """Pretrained backbones, against transformers and timm."""
 
+import hashlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -10,9 +12,10 @@ import pytest
 import timm
 import torch
 import transformers
-from helpers import real_backbone
+from helpers import assert_identical, real_backbone, write_classes
+from huggingface_hub import errors
 from PIL import Image
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from sklearn.datasets import load_sample_image
 
 import vitcl
@@ -146,3 +149,118 @@ def test_an_image_smaller_than_a_patch(tmp_path):
 def test_blocks_with_normalised_keys_are_not_taken_for_plain_ones():
     with pytest.raises(vitcl.SettingsError, match="plain ViT"):
         plain_blocks(timm.models.VisionTransformer(16, 4, embed_dim=12, depth=1, num_heads=2, qk_norm=True))
+
+
+def tiny_transformer(folder, kind="ViT", head="Model", **options):
+    shape = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 3, "image_size": 16, "patch_size": 4}
+    model = getattr(transformers, kind + head)(getattr(transformers, f"{kind}Config")(**shape, **options)).eval()
+    for parameter in model.parameters():
+        parameter.data.add_(0.3 * torch.randn_like(parameter))
+    model.save_pretrained(folder)
+    (folder / "preprocessor_config.json").write_text('{"size": 16}')
+    return model.base_model
+
+
+def store_as(folder, name):
+    """Put the folder's weights into the file `name`, or into two shards that it lists."""
+    tensors = {key: tensor.clone() for key, tensor in load_file(folder / "model.safetensors").items()}
+    (folder / "model.safetensors").unlink()
+    stem = name.removesuffix(".index.json")
+    places = {key: name if stem == name else f"{row % 2}-{stem}" for row, key in enumerate(tensors)}
+    for file in set(places.values()):
+        part = {key: tensor for key, tensor in tensors.items() if places[key] == file}
+        (torch.save if stem.endswith(".bin") else save_file)(part, folder / file)
+    if stem != name:
+        (folder / name).write_text(json.dumps({"weight_map": places}))
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "size"),
+    [
+        *(("ViT", {"hidden_act": name}, 16) for name in ("gelu_pytorch_tanh", "gelu_new", "quick_gelu", "relu")),
+        *(("Dinov2WithRegisters", {"num_register_tokens": 3}, size) for size in (12, 16, 24)),
+        ("Dinov2WithRegisters", {"num_register_tokens": 0}, 24),
+        ("Dinov2WithRegisters", {"head": "ForImageClassification"}, 16),
+    ],
+)
+@torch.no_grad()
+def test_other_activations_and_registers_match_transformers(tmp_path, kind, options, size):
+    oracle, inputs = tiny_transformer(tmp_path, kind, **options), torch.randn(2, 3, size, size)
+    ours = Backbone.open(str(tmp_path), size).network(CPU).forward_features(inputs)
+    torch.testing.assert_close(ours, oracle(inputs).last_hidden_state, atol=5e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["ranpac", "fcl-vit"])
+def test_a_backbone_with_registers_learns_and_explains(tmp_path, method):
+    tiny_transformer(tmp_path / "vit", "Dinov2WithRegisters")
+    learner = vitcl.Learner(method, backbone="vit", random_features=32).learn(write_classes("birds", "ab"))
+    assert len(list(learner.predict_each("birds/a", explain=tmp_path / "maps"))) == 4
+
+
+@pytest.mark.parametrize("name", ["pytorch_model.bin", "pytorch_model.bin.index.json", "model.safetensors.index.json"])
+@pytest.mark.parametrize("write", [write_toy_checkpoint, tiny_transformer])
+def test_bin_and_sharded_weights_give_the_same_network(tmp_path, write, name):
+    write(tmp_path)
+    whole = Backbone.open(str(tmp_path))
+    assert whole.sha256 == hashlib.sha256((tmp_path / "model.safetensors").read_bytes()).hexdigest()
+    assert whole.identity == hashlib.sha256(whole.sha256.encode() + (tmp_path / "config.json").read_bytes()).hexdigest()
+    expected = whole.network(CPU).state_dict()
+    store_as(tmp_path, name)
+    assert (other := Backbone.open(str(tmp_path))).identity != whole.identity
+    assert_identical(other.network(CPU).state_dict(), expected)
+
+
+def test_what_cannot_be_loaded_is_named(tmp_path):
+    tiny_transformer(tmp_path, hidden_act="relu2")
+    with pytest.raises(vitcl.SettingsError, match="hidden_act=relu2"):
+        Backbone.open(str(tmp_path)).network(CPU)
+    store_as(tmp_path, "pytorch_model.bin.index.json")
+    torch.save(torch.nn.Linear(1, 1), tmp_path / "1-pytorch_model.bin")
+    with pytest.raises(vitcl.SettingsError, match="more than named tensors"):
+        Backbone.open(str(tmp_path))
+    (tmp_path / "0-pytorch_model.bin").unlink()
+    with pytest.raises(vitcl.SettingsError, match=r"0-pytorch_model\.bin is missing"):
+        Backbone.open(str(tmp_path))
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """A Hub whose every repository is the folder `remote`. `failures` has the errors that files answer with."""
+    failures, snapshot = {}, tmp_path / "snapshot"
+    snapshot.mkdir()
+
+    def download(repository, name, revision=None, local_files_only=False):
+        if not (snapshot / name).exists():
+            if local_files_only:
+                raise errors.LocalEntryNotFoundError(name)
+            if kind := failures.get(name):
+                raise kind.__new__(kind)  # its arguments differ between versions of the client
+            if not (tmp_path / "remote" / name).exists():
+                raise errors.EntryNotFoundError(name)
+            shutil.copy(tmp_path / "remote" / name, snapshot)
+        return str(snapshot / name)
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    tiny_transformer(tmp_path / "remote")
+    return failures
+
+
+@pytest.mark.parametrize("name", ["pytorch_model.bin", "model.safetensors.index.json"])
+def test_bin_and_sharded_weights_are_downloaded(hub, tmp_path, name):
+    store_as(tmp_path / "remote", name)
+    assert Backbone.open("some/vit").identity == Backbone.open("remote").identity
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [
+        (errors.GatedRepoError, "is gated.*hf auth login"),
+        (errors.RepositoryNotFoundError, "no such repository"),
+        (errors.EntryNotFoundError, "it has no model.safetensors or"),
+        (errors.LocalEntryNotFoundError, "Check the network"),
+    ],
+)
+def test_a_failed_download_names_its_cause(hub, kind, message):
+    hub["model.safetensors"] = kind
+    with pytest.raises(vitcl.SettingsError, match=message):
+        Backbone.open("some/vit")

@@ -15,13 +15,12 @@ from typing import Any, Self
 
 import torch
 from pydantic import field_validator
-from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from ..data.decoding import Preprocessing
 from ..errors import SettingsError
-from .checkpoints import CONFIG, WEIGHTS, locate, read_preprocessing
-from .weights import load_network, timm_name
+from .checkpoints import CONFIG, locate, read_preprocessing, weight_files
+from .weights import load_network, read_shapes, timm_name
 from ..settings import Preset, Settings, setting
 
 # %% ../../nbs/models/11_backbone.ipynb #ca0dcc24
@@ -48,6 +47,21 @@ def _checksum(path: Path, *version: int) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def _examine(file: Path) -> tuple[str, dict[str, list[int]]]:
+    """The checksum of a file of weights, and the shapes in it."""
+    try:
+        status = file.stat()
+        return _checksum(file, status.st_size, status.st_mtime_ns, status.st_ctime_ns), read_shapes(file)
+    except SettingsError:
+        raise
+    except Exception as error:  # torch raises nearly anything for a damaged file
+        reason = getattr(error, "strerror", None) or type(error).__name__
+        raise SettingsError(
+            f"{file} is missing, damaged or unreadable ({reason}). "
+            "Put the backbone's weights there, or delete the file if it was downloaded."
+        ) from None
+
+# %% ../../nbs/models/11_backbone.ipynb #72042f68
 @lru_cache(maxsize=2)
 def _network(backbone: "Backbone", device: torch.device) -> Any:
     # In a thread, since the first caller may be tracing or in inference mode, and torch keeps such modes by thread.
@@ -72,20 +86,16 @@ class Backbone:
     def open(cls, name: str, image_size: int | None = None) -> Self:
         """Find or download the backbone `name`, without loading it."""
         folder = locate(name)
-        try:
-            status = (weights := folder / WEIGHTS).stat()
-            with safe_open(weights, "np") as file:
-                shapes = {timm_name(key): file.get_slice(key).get_shape() for key in file.offset_keys()}
-            dim, *_, patch = shapes["patch_embed.proj.weight"]
-        except (OSError, SafetensorError, KeyError) as error:
-            raise SettingsError(
-                f"{folder / WEIGHTS} is missing, damaged or not a plain ViT's ({type(error).__name__}). "
-                "Put the backbone's weights there, or delete the file if it was downloaded."
-            ) from None
+        examined = [_examine(file) for file in weight_files(folder)]
+        shapes = {timm_name(key): shape for _, part in examined for key, shape in part.items()}
+        if "patch_embed.proj.weight" not in shapes:
+            raise SettingsError(f"The weights in {folder} are not a plain ViT's: they have no patch embedding.")
+        dim, *_, patch = shapes["patch_embed.proj.weight"]
         preprocessing = read_preprocessing(folder, image_size)
         if preprocessing.size < patch:
             raise SettingsError(f"image_size={image_size} is smaller than one of the backbone's {patch}-pixel patches.")
-        sha256 = _checksum(weights, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        sums = "".join(checksum for checksum, _ in examined)
+        sha256 = sums if len(examined) == 1 else hashlib.sha256(sums.encode()).hexdigest()
         identity = hashlib.sha256(sha256.encode() + (folder / CONFIG).read_bytes()).hexdigest()
         depth = len({key.split(".")[1] for key in shapes if key.startswith("blocks.")})
         return cls(name, folder, sha256, identity, preprocessing, dim, depth, {"cls_token", "norm.weight"} <= {*shapes})
