@@ -8,9 +8,9 @@ __all__ = ['app', 'Pairs', 'Config', 'Jobs', 'Slurm', 'Sbatch', 'main']
 # %% ../../nbs/workflow/60_cli.ipynb #119d0bf3
 import atexit
 import gc
-import io
 import os
 import sys
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,13 +18,13 @@ from typing import Annotated, Any
 import typer
 
 from ..config import parse_pairs, read_config
-from ..errors import ERROR_FILE_VARIABLE, SettingsError, TrainingError, VitclError
+from ..errors import ERROR_FILE_VARIABLE, FolderError, SettingsError, TrainingError, explanation
 from ..files import write
 from ..signals import follow_parent
 from .bench import bench_command
 from .cache_command import cache_command
 from .model_commands import commands as model_commands
-from .terminal import print_table
+from .terminal import checked_output, print_table
 
 # %% ../../nbs/workflow/60_cli.ipynb #714a39c4
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -51,6 +51,11 @@ def _vitcl(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
 ) -> None:
     """Teach Vision Transformers new classes without forgetting old ones."""
+    try:
+        Path.cwd()
+    except FileNotFoundError:
+        name = os.environ.get("PWD", ".")
+        raise FolderError(f"The working directory, {name}, has been deleted. Change to another one.") from None
 
 
 def _given(pairs: list[str] | None, config: Path | None = None) -> dict[str, Any]:
@@ -143,7 +148,8 @@ def _study(
     from vitcl.workflow.slurm import run_submitted, slurm_executor
     from vitcl.workflow.study import here, jobs_of, plan_rows, run_study
 
-    runs, out = runs or (out or Path()) / "runs", out or Path("studies", Path(name).stem)
+    runs = (runs or (out or Path()) / "runs").expanduser()
+    out = (out or Path("studies", Path(name).stem)).expanduser()
     if plan:
         rows, total = plan_rows(jobs_of(study, given, runs))
         print_table(rows, left=3)
@@ -172,7 +178,7 @@ def _report(
     """Compare finished runs. The figures and tables are also saved in a folder beside the page."""
     from vitcl.workflow.reporting import report
 
-    _print_comparison(report(folders, out), out)
+    _print_comparison(report([folder.expanduser() for folder in folders], out.expanduser()), out)
 
 # %% ../../nbs/workflow/60_cli.ipynb #21e4b663
 app.add_typer(model_commands)
@@ -195,19 +201,28 @@ def _settings(pairs: Pairs = None, config: Config = None) -> None:
     print_table(rows, left=2)
 
 # %% ../../nbs/workflow/60_cli.ipynb #6aa31905
+def _interrupted(error: BaseException | None) -> bool:
+    return error is not None and (isinstance(error, KeyboardInterrupt) or _interrupted(error.__context__))
+
+
 def main() -> None:
     """The `vitcl` command."""
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
     atexit.register(gc.freeze)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show is no reason to fail
     try:
-        app(prog_name="vitcl")
-    except Exception as error:
+        with checked_output():
+            app(prog_name="vitcl")
+    except BrokenPipeError:
+        sys.exit(1)
+    except (Exception, KeyboardInterrupt) as error:
+        message = explanation(error)
+        if message is None and _interrupted(error):
+            sys.exit(130)
         if file := os.environ.get(ERROR_FILE_VARIABLE):
-            write(Path(file), str(error) if isinstance(error, VitclError) else repr(error))
-        if not isinstance(error, VitclError):
+            with suppress(FolderError):
+                write(Path(file), message or repr(error))
+        if message is None:
             raise
-        print(f"Error: {error}", file=sys.stderr)
+        with suppress(OSError):
+            print(f"Error: {message}", file=sys.stderr)
         sys.exit(1 if isinstance(error, TrainingError) else 2)
