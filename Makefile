@@ -13,6 +13,15 @@ demo: $(READY) ## Learn the digits in five tasks and write a report
 test: lint ## Every check, the notebooks and the export included
 	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadgroup
 
+LOWEST ?= .venv/lowest
+
+.PHONY: test-lowest
+test-lowest: ## The quick tests, in a second environment with every requirement at its lower bound
+	test -x $(LOWEST)/bin/pip || $(PYTHON) -m venv $(LOWEST)
+	sed -n 's/^  *\([A-Za-z0-9_.-]*\)>=/\1==/p' settings.ini > $(LOWEST)/lowest.txt
+	$(LOWEST)/bin/pip install --constraint $(LOWEST)/lowest.txt --editable '.[dev,onnx,slurm,tensorboard]'
+	OMP_NUM_THREADS=1 $(LOWEST)/bin/pytest -m "not slow" --numprocesses auto --maxprocesses 8 --dist loadgroup
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -206,7 +206,8 @@ def test_bin_and_sharded_weights_give_the_same_network(tmp_path, write, name):
     assert whole.identity == hashlib.sha256(whole.sha256.encode() + (tmp_path / "config.json").read_bytes()).hexdigest()
     expected = whole.network(CPU).state_dict()
     store_as(tmp_path, name)
-    assert (other := Backbone.open(str(tmp_path))).identity != whole.identity
+    other = Backbone.open(str(tmp_path))
+    assert other.identity != whole.identity
     assert_identical(other.network(CPU).state_dict(), expected)
 
 

@@ -67,7 +67,7 @@ def test_a_path_that_cannot_be_used_is_named_by_every_command(cli, path):
 def test_a_folder_without_permission_is_named(cli, monkeypatch):
     def refusing(call):
         def guarded(path=".", *more, **options):
-            if "private" in str(path).split(os.sep):
+            if "private" in Path(str(path)).parts:
                 raise PermissionError(13, "Permission denied", str(path))
             return call(path, *more, **options)
 
@@ -112,4 +112,5 @@ def test_ctrl_c_inside_another_error_is_quiet_and_a_fault_keeps_its_traceback(cl
     with pytest.raises(ImportError):
         cli("study")
     fault.__context__ = KeyboardInterrupt()
-    assert (done := cli("study")).returncode == 130 and not done.stderr
+    done = cli("study")
+    assert done.returncode == 130 and not done.stderr

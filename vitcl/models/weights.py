@@ -116,7 +116,7 @@ def _from_transformers(folder: Path, config: dict[str, Any], size: int) -> Any:
         qkv_bias=config.get("qkv_bias", True),
         init_values=1 if dinov2 else None,
         norm_layer=partial(nn.LayerNorm, eps=config.get("layer_norm_eps", 1e-6 if dinov2 else 1e-12)),
-        act_layer=_ACTIVATIONS[activation],  # type: ignore[arg-type]
+        act_layer=_ACTIVATIONS[activation],
         reg_tokens=registers,
         no_embed_class=registers > 0,
         mlp_layer=SwiGLUPacked if gated else Mlp,  # type: ignore[arg-type]
