@@ -114,3 +114,13 @@ def test_ctrl_c_inside_another_error_is_quiet_and_a_fault_keeps_its_traceback(cl
     fault.__context__ = KeyboardInterrupt()
     done = cli("study")
     assert done.returncode == 130 and not done.stderr
+
+
+def test_a_folder_where_a_file_is_expected(cli):
+    done = cli("report", FIXTURES / "format-1/finished", "--out", ".")
+    assert done.returncode == 2 and done.stderr.count("\n") == 1
+
+
+def test_a_last_step_that_diverges_is_explained(cli):
+    done = cli("run", *pairs(TINY_RUN | {"epochs": 1, "lr": 1e9}))
+    assert done.returncode == 1 and "lower lr" in done.stderr

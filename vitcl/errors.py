@@ -58,10 +58,11 @@ def explanation(error: BaseException) -> str | None:
     if isinstance(error, MemoryError) or re.search("can't allocate memory|out of memory", text):
         return "There is not enough memory. Use a smaller network, smaller images, or fewer of them at once."
     if isinstance(error, OSError) and (error.errno or error.filename):
-        paths = " and ".join(str(path) for path in (error.filename, error.filename2) if path is not None)
+        named = " and ".join(str(path) for path in (error.filename, error.filename2) if path is not None)
         reason = os.strerror(error.errno) if error.errno else text
-        return f"Cannot use {paths}: {reason}." if paths else f"{reason}."
-    if isinstance(error, RuntimeError) and re.match("Could not determine home directory|Symlink loop", text):
-        *_, (frame, _) = walk_tb(error.__traceback__)  # pathlib's own, which has the path that the message lacks
-        return f"Cannot use {frame.f_locals.get('self', 'the path')}: {text.rstrip('.')}."
+        return f"Cannot use {named}: {reason}." if named else f"{reason}."
+    if found := re.search("Could not determine home directory|Symlink loop|has an empty name", text):
+        paths = [frame.f_locals.get("self") for frame, _ in walk_tb(error.__traceback__)]
+        if paths and isinstance(paths[-1], os.PathLike):  # pathlib raised it, and its message may lack the path
+            return f"Cannot use '{paths[-1]}': {found[0].capitalize()}."
     return None

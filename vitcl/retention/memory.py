@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ..data.decoding import Preprocessing
 from ..data.imageset import ImageSet
-from ..errors import SettingsError
+from ..errors import SettingsError, TrainingError
 from .herding import herd
 from ..settings import Preset, Settings, setting
 
@@ -53,6 +53,8 @@ class ReplayMemory(nn.Module):
 
     def update(self, candidates: ImageSet, features: Tensor) -> None:
         """Herd the classes that `candidates` has images of, given a row of features for each, and trim the rest."""
+        if not features.isfinite().all():
+            raise TrainingError("Training diverged: the network's features became NaN or infinite. Try a lower lr.")
         quota = self.settings.quota(len(candidates.classes))
         held, offered = self.labels.cpu(), torch.from_numpy(candidates.labels)
         pixels, kept = self.pixels.cpu(), []
