@@ -145,9 +145,8 @@ class Settings(_Validated):
         if unused and drop_unused:  # again without them, or they could still select presets
             return cls.resolve({key: value for key, value in given.items() if key not in unused}, drop_unused=True)
         for key, other in unused.items():
-            fix = (
-                ". Remove one of the two." if other in values else f", the default here. Remove it, or change {other}."
-            )
+            default = f", the default here. Remove it, or change {other}."
+            fix = ". Remove one of the two." if other in values else default
             raise SettingsError(f"'{key}' has no effect with {other}={spell(getattr(settings, other))}{fix}")
         return settings
 

@@ -169,7 +169,7 @@ def _study(
         )
         raise typer.Exit(1)
 
-
+# %% ../../nbs/workflow/60_cli.ipynb #c1429a62
 @app.command("report")
 def _report(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Runs, studies, or folders of runs.")],
