@@ -14,6 +14,7 @@ FLOORS = {
     "onnxscript": "0.6",  # what torch 2.11 exports with
     "safetensors": "0.6.2",
     "tqdm": "4.66.3",  # what datasets asks for
+    "ipykernel": "6.29.5",  # 6.29.0 prints debugger warnings with every report
 }
 
 
