@@ -10,7 +10,8 @@ from helpers import tiny_learner, tiny_run, write_classes
 from PIL import Image
 
 import vitcl
-from vitcl.data.decoding import Preprocessing, to_rgb
+from vitcl.data.decoding import Preprocessing
+from vitcl.data.pixels import to_rgb
 from vitcl.data.sources import open_source
 
 ORANGE = (230, 120, 20)

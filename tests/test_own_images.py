@@ -15,7 +15,7 @@ from helpers import EVERY_METHOD, assert_identical, command, lesson, pairs, snap
 from PIL import Image
 
 import vitcl
-from vitcl.data.decoding import to_rgb
+from vitcl.data.pixels import to_rgb
 from vitcl.data.sources import open_source
 from vitcl.files import locked
 

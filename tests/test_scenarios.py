@@ -5,9 +5,9 @@ import pytest
 from helpers import FIXTURES, tiny_run, write_classes
 from hypothesis import given
 from hypothesis import strategies as st
+from vitcl.data.orders import CIFAR100_ORDERS, IMAGENET100_ORDERS
 
 import vitcl
-from vitcl.data.orders import CIFAR100_ORDERS, IMAGENET100_ORDERS
 from vitcl.data.scenarios import task_sizes
 from vitcl.workflow.experiment import resolve_run
 

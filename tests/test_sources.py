@@ -16,10 +16,9 @@ from torch.utils.data import Subset, TensorDataset
 from torchvision.datasets import ImageFolder
 
 import vitcl
-from vitcl.data import cifar, sources
-from vitcl.data.decoding import to_rgb
-from vitcl.data.imagenet import standard_classes
-from vitcl.data.sources import open_source
+from vitcl.data.pixels import to_rgb
+from vitcl.data.sources import cifar, digits, open_source
+from vitcl.data.sources.imagenet import standard_classes
 
 ROWS = np.random.default_rng(0).integers(0, 256, (100, 3072), np.uint8)
 
@@ -160,4 +159,4 @@ def test_an_absent_imagenet_class_is_named_and_your_own_list_is_saved(tmp_path):
 
 
 def test_the_digits_are_scikit_learns():
-    assert (sources._digits_table() == np.column_stack(load_digits(return_X_y=True))).all()
+    assert (digits._digits_table() == np.column_stack(load_digits(return_X_y=True))).all()

@@ -1,8 +1,10 @@
 import unicodedata
 from pathlib import Path
 
+import openpyxl
 import pytest
 from helpers import tiny_run, write_classes
+from trees import counts, read, refusal, tree
 
 import vitcl
 from vitcl.data.sources import open_source
@@ -39,9 +41,48 @@ def test_a_table_is_read_as_spreadsheets_save_it(text, encoding):
     assert found == [(Path("album", path), label) for path, label in EXPECTED]
 
 
+def labelled(*labels):
+    return table("path\tlabel\n" + "".join(f"{row}.png\t{label}\n" for row, label in enumerate(labels)))
+
+
 def test_labels_stay_as_written():
-    source = open_source(table("path,label\n" + "".join(f"x.png,{name}\n" for name in ["007", "7", "NA", "1.0", "na"])))
-    assert set(source.train.classes) == {"007", "7", "NA", "1.0", "na"} and "letter case" in source.notes[0]
+    assert set(read(labelled("007", "NA", "1.0", "-1", "None")).train.classes) == {"007", "NA", "1.0", "-1", "None"}
+    names = ["007", "7", "NA", "1.0", "na", "#N/A"]
+    assert set(read(labelled(*names), labels="verbatim").train.classes) == set(names)
+
+
+@pytest.mark.parametrize(
+    "twins", [("1", "1.0", "01"), ("owl", "Owl", "OWL "), ("snowy owl", "snowy_owl", "Snowy  owl")]
+)
+def test_one_label_typed_in_several_ways_is_refused_or_merged(twins):
+    file = labelled(twins[0], *twins, "wren")
+    assert "labels=merge" in refusal(file) and counts(read(file, labels="merge")) == f"{twins[0]}:4 wren:1"
+
+
+@pytest.mark.parametrize("label", ["#N/A", "#REF!", "#DIV/0!", "NaN", "['owl', 'wren']", "owl;wren", "owl, heron"])
+def test_an_error_or_a_list_is_not_a_class(label):
+    assert repr(label) in refusal(labelled("owl", "wren", label))
+
+
+def test_a_workbook_with_a_title_notes_and_a_sheet_for_each_split():
+    book = openpyxl.Workbook()
+    book.active.append(["Labelled in May"])
+    for title, rows in {"Train": [("0.png", 7), ("1.png", 7.0), (), ("2.png", "NA")], "Test": [("3.png", 7)]}.items():
+        sheet = book.create_sheet(title)
+        for row in [("Birds",), (), ("File name", "Class"), *rows]:
+            sheet.append(row and (f"café/{row[0]}" if row[0].endswith("png") else row[0], *row[1:]))
+    book.save("album/labels.xlsx")
+    assert counts(read("album/labels.xlsx")) == "7:2 NA:1 | 7:1"
+
+    book["Train"].append(("café/3.png", "#DIV/0!"))
+    book.save("album/labels.xlsx")
+    assert "missing values" in refusal("album/labels.xlsx")
+    assert "Excel workbook" in refusal(table("text", name="a.xlsx")) and ".xlsx" in refusal(table("", name="a.xls"))
+
+
+def test_a_table_in_a_folder_of_annotations_finds_the_images_beside_it():
+    tree("images/{1,2}.png", {"annotations/labels.csv": "id,label\n1,owl\n2,wren"})
+    assert all(image.is_file() for image in read("data/annotations/labels.csv").train.pictures)
 
 
 def test_a_run_takes_a_table_with_splits():
@@ -63,7 +104,7 @@ def test_a_run_takes_a_table_with_splits():
         ("path,label\na.png\n,owl\n", "utf-8", r"(?s)line 2: it has no label.*line 3: it has no path"),
         ("path,label\na.png,owl, snowy\n", "utf-8", "line 2: it has more cells"),
         ('path,label\na.png,"owl\nb.png,wren\n', "utf-8", "line 3: .* quote"),
-        ("path,label,split\na.png,owl,dev\n", "utf-8", "its split is 'dev'"),
+        ("path,label,split\na.png,owl,later\n", "utf-8", "its split is 'later'"),
         ("path,label\na.png,café\n", "cp1252", "CSV UTF-8"),
     ],
 )

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 from helpers import FEW, TINY, TINY_RUN, pairs, tiny_run, write_classes
+from vitcl.data.imagenet import standard_classes
 
 import vitcl
 from vitcl.analysis.accuracy_plots import plot_sweep
 from vitcl.config import parse_pairs
-from vitcl.data.imagenet import standard_classes
 from vitcl.workflow.comparison import Estimate, cautions, group_runs
 from vitcl.workflow.run import execute
 from vitcl.workflow.study import jobs_of, run_study

@@ -17,8 +17,10 @@ import numpy as np
 from pydantic import field_validator
 
 from ..config import read_text
-from .folders import Source
-from .imageset import ImageSet, class_name, fingerprint, readable
+from .checking import fingerprint, readable
+from .imageset import ImageSet, class_name
+from .pixels import AS_VIEWED, Rendering
+from .sources import Source
 from ..errors import DataError, SettingsError, some, suggest
 from ..settings import Preset, Settings, setting
 
@@ -124,11 +126,13 @@ class Scenario:
     train: ImageSet
     test: ImageSet
     notes: tuple[str, ...]
+    summary: tuple[str, ...] = ()  # two lines on how each source was read
+    rendering: Rendering = AS_VIEWED
 
     @cached_property
     def fingerprint(self) -> str:
         """Identifies the images and their order."""
-        return fingerprint(self.train, self.test)
+        return fingerprint(self.train, self.test, rendering=self.rendering)
 
     def training_images(self, task: int, cumulative: bool = False) -> ImageSet:
         """The training images of one task, or of all tasks up to it."""
@@ -154,11 +158,11 @@ def _prefixed(sources: Sequence[Source]) -> list[Source]:
 def _train_and_test(
     source: Source, settings: ScenarioSettings, seed: int, notes: list[str]
 ) -> tuple[ImageSet, ImageSet]:
-    train, test = source.train, source.test
+    train, test = source.for_training, source.test
     if test is None:
         train, test = train.hold_out(0.2, seed)
         notes.append(f"'{source.name}' has no test split: a fifth of each class was drawn for it with seed {seed}.")
-    elif strays := [name for name in test.present if name not in train.present]:
+    elif strays := sorted(set(test.present) - set(train.present), key=test.classes.index):
         notes.append(f"These classes have test images but no training images, and are left out: {some(strays)}.")
     train = train.first(settings.train_per_class)
     if settings.validation:
@@ -167,11 +171,16 @@ def _train_and_test(
 
 # %% ../../nbs/data/12_scenarios.ipynb #dc7d122b
 def build_scenario(
-    sources: Sequence[Source], settings: ScenarioSettings, seed: int = 0, skip_unreadable: bool = False
+    sources: Sequence[Source],
+    settings: ScenarioSettings,
+    seed: int = 0,
+    skip_unreadable: bool = False,
+    rendering: Rendering = AS_VIEWED,
 ) -> Scenario:
     """Cut `sources` into tasks, and check every image that the tasks use."""
+    summary = tuple(line for source in sources for line in source.summary)
     sources = _prefixed(sources) if len(sources) > 1 else sources
-    notes = [note for source in sources for note in source.notes]
+    notes = [note for source in sources for note in source.all_notes]
     trains, tests = zip(*(_train_and_test(source, settings, seed, notes) for source in sources), strict=True)
     train, test = sum(trains[1:], trains[0]), sum(tests[1:], tests[0])
 
@@ -187,7 +196,7 @@ def build_scenario(
     if "-" in settings.split and len(sizes) > 1 and not str(settings.split).endswith(f"-{sizes[-1]}"):
         notes.append(f"{settings.split} does not divide {len(order)} classes evenly: the last task has {sizes[-1]}.")
 
-    (train, test), skipped = readable([train.select(order), test.select(order)], skip_unreadable)
+    (train, test), skipped = readable([train.select(order), test.select(order)], skip_unreadable, rendering)
     notes += skipped
     if empty := [name for name, count in zip(order, train.counts, strict=True) if not count]:
         raise DataError(f"These classes have no readable training image: {some(empty)}.")
@@ -196,4 +205,4 @@ def build_scenario(
     if untested := [name for name, count in zip(order, test.counts, strict=True) if not count]:
         notes.append(f"These classes have no test images, so no accuracy covers them: {some(untested)}.")
     tasks = tuple(tuple(order[end - size : end]) for size, end in zip(sizes, np.cumsum(sizes), strict=True))
-    return Scenario(tasks, train, test, tuple(notes))
+    return Scenario(tasks, train, test, tuple(notes), summary, rendering)

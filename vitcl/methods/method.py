@@ -15,9 +15,10 @@ from typing import Any, ClassVar, Literal, get_type_hints
 import torch
 from torch import Tensor, nn
 
-from ..data.decoding import Preprocessing
+from ..data.decoding import PixelSettings, Preprocessing
 from ..data.imageset import ImageSet
 from ..data.loading import in_order, stream
+from ..data.sources import ReadingSettings
 from ..devices import DeviceSettings, Runtime
 from ..errors import DataError, some
 from ..processes import world
@@ -25,7 +26,7 @@ from ..settings import setting
 from ..training.stage import Stage
 
 # %% ../../nbs/methods/01_method.ipynb #221a06e9
-class MethodSettings(DeviceSettings):
+class MethodSettings(ReadingSettings, PixelSettings, DeviceSettings):
     """The settings that every method has."""
 
     scale: Literal["small", "paper"] = setting("small", "A model and schedule for a laptop's CPU, or the paper's.")

@@ -16,10 +16,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.decoding import Picture, Pixels, Preprocessing
+from ..data.decoding import Pixels, Preprocessing
+from ..data.image_files import as_given
+from ..data.pixels import Picture, depth_advice, is_dim
 from ..errors import DataError
 from ..methods.driving import predicting
 from ..methods.method import Method
+from ..training.progress import tell
 
 # %% ../../nbs/workflow/03_predicting.ipynb #70780263
 @dataclass(frozen=True)
@@ -36,32 +39,34 @@ OnError = Callable[[DataError], object]
 
 
 def _decoded(
-    pictures: Iterable[Picture], preprocessing: Preprocessing, on_error: OnError | None
+    pictures: Iterable[Picture | DataError], preprocessing: Preprocessing, on_error: OnError | None
 ) -> Iterator[tuple[list[str | None], Tensor]]:
     """Batches of the readable pictures: their paths, and their pixels (B, 3, canvas, canvas)."""
 
-    def decode(item: tuple[int, Picture]) -> Pixels | DataError:
+    def decode(item: tuple[int, Picture | DataError]) -> tuple[str | None, Pixels, int | None] | DataError:
+        index, picture = item
+        path = as_given(picture) if isinstance(picture, Path) else None
         try:
-            return preprocessing.decode(item[1])
+            return picture if isinstance(picture, DataError) else (path, *preprocessing._decode(picture))
         except DataError as error:
-            if isinstance(item[1], Path) and item[1].is_dir():
-                return DataError(f"Found no images in {item[1]}.")
-            return DataError(
-                f"Cannot read {item[1] if isinstance(item[1], Path) else f'the image at index {item[0]}'}: {error}."
-            )
+            return DataError(f"Cannot read {path or f'the image at index {index}'}: {error}.")
 
-    numbered = enumerate(pictures)
+    numbered, warned = enumerate(pictures), False
     with ThreadPoolExecutor(4) as pool:
         while batch := list(islice(numbered, 32)):
             paths, kept = [], []
-            for (_, picture), pixels in zip(batch, pool.map(decode, batch), strict=True):
-                if not isinstance(pixels, DataError):
-                    paths.append(str(picture) if isinstance(picture, Path) else None)
-                    kept.append(pixels)
-                elif on_error is None:
-                    raise pixels
-                else:
-                    on_error(pixels)
+            for found in pool.map(decode, batch):
+                if isinstance(found, DataError):
+                    if on_error is None:
+                        raise found
+                    on_error(found)
+                    continue
+                path, pixels, bits = found
+                if bits and is_dim(bits) and not warned:
+                    tell(f"{path or 'An image'} is nearly black when read as 16-bit. {depth_advice(bits)}")
+                    warned = True
+                paths.append(path)
+                kept.append(pixels)
             if kept:
                 yield paths, torch.from_numpy(np.stack(kept)).permute(0, 3, 1, 2).contiguous()
 

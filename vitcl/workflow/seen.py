@@ -13,14 +13,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..data.checking import keys_of
 from ..data.imageset import ImageSet
+from ..data.pixels import AS_VIEWED, Rendering
 from ..errors import some
-from ..training.features import content_key
 
 # %% ../../nbs/workflow/02_seen.ipynb #b36e6883
-def hashes_of(images: ImageSet) -> NDArray[np.int64]:
+def hashes_of(images: ImageSet, rendering: Rendering = AS_VIEWED) -> NDArray[np.int64]:
     """A hash of each image's content."""
-    return np.frombuffer(b"".join(content_key(picture)[:8] for picture in images.pictures), "<i8").astype(np.int64)
+    return np.frombuffer(b"".join(key[:8] for key in keys_of(images, rendering)), "<i8").astype(np.int64)
 
 
 def _pairs(hashes: NDArray[np.int64], labels: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -47,9 +48,9 @@ class Seen:
         return type(self)(torch.cat([self.rows, torch.from_numpy(added)]))
 
 # %% ../../nbs/workflow/02_seen.ipynb #5e776fb3
-def without_repeats(images: ImageSet, seen: Seen) -> tuple[ImageSet, list[str]]:
+def without_repeats(images: ImageSet, seen: Seen, rendering: Rendering = AS_VIEWED) -> tuple[ImageSet, list[str]]:
     """The images that are new to a model whose labels `images` shares, and notes on the others."""
-    hashes = hashes_of(images)
+    hashes = hashes_of(images, rendering)
     fresh, notes = seen.fresh(hashes, images.labels), []
     if not fresh.all():
         notes.append(f"Left out {(~fresh).sum():,} of {len(images):,} images: they are learned already, or are copies.")

@@ -16,11 +16,10 @@ from math import ceil
 from statistics import median
 from typing import Any
 
-from ..data.folders import Source
-from ..data.imageset import readable
+from ..data.checking import readable
 from ..data.scenarios import ScenarioSettings, build_scenario
-from ..data.sources import open_source
-from ..errors import SettingsError, TrainingError, suggest
+from ..data.sources import ReadingSettings, Source, open_source
+from ..errors import DataError, SettingsError, TrainingError, suggest
 from ..methods.method import METHODS, Task
 from ..methods.registry import find_method
 from ..training.events import Event, StepDone
@@ -71,9 +70,10 @@ def _seconds_per_unit(experiment: Experiment, task: Task) -> float:
                 raise _Enough
 
     sample = task.images.first(ceil(2 * getattr(experiment.settings, "batch_size", 64) / task.classes))
-    with suppress(_Enough, TrainingError):  # a run that fails must not spoil the others' estimates
-        (images,), _ = readable([replace(sample, checked=False)], skip=True)
-        experiment.learner()._learn_task(replace(task, images=images), [clock])
+    with suppress(_Enough, TrainingError, DataError):  # a run that fails must not spoil the others' estimates
+        learner = experiment.learner()
+        (images,), _ = readable([replace(sample, checked=False)], True, learner._method.preprocessing._rendering)
+        learner._learn_task(replace(task, images=images), [clock])
     return median(rates[1:] or rates or [0])  # the first step also pays for setting up
 
 
@@ -81,9 +81,9 @@ def estimate_seconds(experiments: Sequence[Experiment]) -> list[float]:
     """About how long each experiment would train on this machine."""
 
     @cache
-    def unread(name: str, data_dir: str | None, class_list: tuple[str, ...]) -> Source:
+    def unread(name: str, data_dir: str | None, class_list: tuple[str, ...], reading: ReadingSettings) -> Source:
         """A source whose images count as checked, since only their number matters."""
-        source = open_source(name, data_dir, class_list)
+        source = open_source(name, data_dir, class_list, reading)
         test = source.test and replace(source.test, checked=True)
         return replace(source, train=replace(source.train, checked=True), test=test)
 
@@ -91,7 +91,8 @@ def estimate_seconds(experiments: Sequence[Experiment]) -> list[float]:
     seconds = []
     for experiment in experiments:
         settings, method = experiment.settings, experiment.learner()._method
-        sources = [unread(name, settings.data_dir, tuple(settings.class_list or ())) for name in experiment.sources]
+        how = settings.data_dir, tuple(settings.class_list or ()), settings._for_reading()
+        sources = [unread(name, *how) for name in experiment.sources]
         tasks = experiment.tasks(build_scenario(sources, settings, settings.seed))
         for task in tasks:
             method.check(task)
