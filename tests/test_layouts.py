@@ -65,7 +65,7 @@ def test_a_tree_is_read(files, expected):
     [
         ("{train,valid}/images/{1,2}.jpg {train,valid}/labels/{1,2}.txt", "no class folders"),
         ("cars_{train,test}/{1,2}.jpg devkit/cars_train_annos.mat", "no class folders"),
-        ("cars_{train,test}/{1,2}.jpg samples/1.jpg", "parts of a data set"),
+        ("cars_{train,test}/{1,2}.jpg samples/1.jpg", "no class folders"),
         ("train/{cat,dog}.{1,2}.jpg test/1.jpg samples/1.jpg", "label_from_name=true"),
         ("images/{1,2}.jpg", "no class folders"),
         ("images_00{1,2}/{1,2}.jpg", "parts of a data set"),
@@ -224,6 +224,13 @@ def test_a_split_column_is_found_by_its_values(column, train, test):
     tree(FLAT, {"labels.csv": csv(f"file,label,{column}", [*ROWS, "5.png,owl"], [*[train] * 4, test])})
     assert counts(read()) == counts(read("data/labels.csv")) == SPLIT
     assert counts(read(split_column="none")) == "owl:3 wren:2"
+
+
+def test_a_missing_image_is_not_replaced_by_a_namesake():
+    tree("{1,2,3}.png old/4.png", {"labels.csv": csv("file,label")})
+    assert str(read().train.pictures[3]) == "data/4.png"
+    tree("train/{1,2,3}.png test/4.png", {"train.csv": csv("file,label")}, root="other")
+    assert str(read("other").train.pictures[3]) == "other/4.png"
 
 
 def test_a_column_that_may_be_a_split_is_pointed_out_and_two_that_disagree_are_refused():

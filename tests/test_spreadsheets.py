@@ -42,7 +42,7 @@ def test_a_table_is_read_as_spreadsheets_save_it(text, encoding):
 
 
 def labelled(*labels):
-    return table("path\tlabel\n" + "".join(f"{row}.png\t{label}\n" for row, label in enumerate(labels)))
+    return table("path\tlabel\n" + "".join(f"x{row}.png\t{label}\n" for row, label in enumerate(labels)))
 
 
 def test_labels_stay_as_written():

@@ -10,6 +10,8 @@ __all__ = ['IMAGE_NAMES', 'LABEL_NAMES', 'Sheet', 'squeezed', 'blank', 'names_fi
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from os.path import isfile
 from pathlib import Path
 from shlex import quote
 from typing import Any
@@ -37,6 +39,12 @@ class Sheet:
     def plain(self) -> list[str]:
         """The columns that have a name, and hold no images."""
         return [name for name in self.names if name and name not in self.embedded]
+
+    @cached_property
+    def spells_out_paths(self) -> bool:
+        """Whether a column gives most of its files by their whole path from the sheet's folder."""
+        folder = self.file.parent
+        return any(_mostly(self.cells(name), lambda cell: isfile(folder / cell)) for name in self.plain)  # noqa: PTH113
 
     def named(self, known: Sequence[str], among: Sequence[str] | None = None) -> str | None:
         """The column with the first of the `known` names, whatever its case and separators."""
@@ -67,6 +75,11 @@ class Sheet:
         return DataError("\n".join([f"{self.file} {problem}. Its columns are:", *lines, f"Add {choices}."]))
 
 
+def _mostly(cells: Sequence[Any], holds: Callable[[str], bool]) -> bool:
+    sample = [str(cell) for cell in cells[:: len(cells) // 20 + 1] if not blank(cell)]
+    return 2 * sum(map(holds, sample)) >= max(1, len(sample))
+
+
 def squeezed(name: str) -> str:
     """A column's name without its case and separators."""
     return re.sub(r"[\W_]", "", name.lower())
@@ -83,9 +96,7 @@ fname imageid""".split()
 
 def names_files(sheet: Sheet, column: str, locator: Locator) -> bool:
     """Whether most cells in a sample of the column name an image that exists."""
-    cells = sheet.cells(column)
-    sample = [str(cell) for cell in cells[:: len(cells) // 20 + 1] if not blank(cell)]
-    return sum(bool(locator.find(cell, sheet.file.parent)) for cell in sample) > len(sample) / 2
+    return _mostly(sheet.cells(column), lambda cell: bool(locator.find(cell, sheet.file.parent)))
 
 
 def image_column(sheet: Sheet, settings: ReadingSettings, locator: Locator) -> str:

@@ -33,11 +33,19 @@ def _nested(folder: Folder) -> bool:
     return bool(folder.folders) and 2 * len(folder.loose) < below / len(folder.folders)
 
 
+def _named_classes(images: Sequence[Path]) -> list[str]:
+    """The classes that the names of some files suggest, if they all do."""
+    labels = Counter(label_in(image.stem) for image in images)
+    return list(filter(None, labels)) if None not in labels and 1 < len(labels) <= len(images) / 2 else []
+
+
 def _split_folders(folders: Sequence[Folder], insist: bool) -> dict[Folder, Split]:
     """Which of `folders` are splits. With `insist`, the user has said that the classes are no deeper than need be."""
     named = {folder: split_in(folder.name) for folder in folders}
     trains = [folder for folder, (split, _) in named.items() if split == "train"]
     partners = {named[folder][1] for folder in trains} & {rest for s, rest in named.values() if s in ("val", "test")}
+    if not insist and (any(partners) or (partners and any(_named_classes(folder.loose) for folder in trains))):
+        return {folder: split for folder, (split, rest) in named.items() if split and rest in partners}
     splits = {folder: split for folder, (split, rest) in named.items() if split and (not rest or rest in partners)}
     if any(_nested(folder) for folder in trains if folder in splits):
         splits |= {folder: split for folder, (split, _) in named.items() if split and split != "train"}
@@ -73,8 +81,7 @@ def _shared_below(folders: Sequence[Folder]) -> list[str]:
 
 
 def _advice_on_names(images: Sequence[Path]) -> list[str]:
-    labels = Counter(label_in(image.stem) for image in images)
-    if None in labels or not 1 < len(labels) <= len(images) / 2:
+    if not (labels := _named_classes(images)):
         return []
     return [f"The file names suggest the classes {some(labels, 5)}. To use those, add label_from_name=true."]
 
@@ -116,7 +123,7 @@ def _refuse_structure(reading: _Reading, folder: Folder, folders: Sequence[Folde
     odd = [each for each in folders if each.name not in reading.known and _is_structural(each, names)]
     shared = _shared_below(folders)
     if odd or len(shared) > max(2, len(folders)):
-        meant = max(odd or folders, key=lambda each: (not is_by_product(each.name), len(each.images)))
+        meant = max(folders, key=lambda f: (not is_by_product(f.name), bool(f.folders), f in odd, len(f.images)))
         advice = [f"If the classes are in {meant.name}, give {quote(str(meant.path))}."] if meant.folders else []
         advice += _advice_on_names(meant.images)
         advice.append(f"If {some(each.name for each in folders)} really are the classes, {reading.insisting(folder)}.")

@@ -81,7 +81,7 @@ def _label(columns: Columns, cells: Sequence[Any], split: Split) -> str | None:
     return None if cell == -1 and split != "train" and columns.sheet.embedded else class_name(cell).strip()
 
 
-def _picture(cell: Any, sheet: Sheet, locator: Locator, hints: tuple[str | None, ...]) -> Picture:
+def _picture(cell: Any, sheet: Sheet, locator: Locator, split: Split = "train", label: str | None = None) -> Picture:
     """The image in a cell. Among files of the same name, the row's label or split may tell which is meant."""
     if isinstance(cell, dict):
         cell = cell.get("bytes") or cell.get("path") or b""
@@ -94,12 +94,17 @@ def _picture(cell: Any, sheet: Sheet, locator: Locator, hints: tuple[str | None,
         return picture
     if "\n" in str(cell):
         raise DataError(_RUNS_OVER)
+    written = sheet.file.parent / str(cell).replace("\\", "/")
     found = locator.find(str(cell), sheet.file.parent)
-    for hint in hints if len(found) > 1 else ():
+    if found != [written]:  # a missing image must not be replaced by a namesake from elsewhere
+        found = [file for file in found if len(file.parts) == len(written.parts) or not sheet.spells_out_paths]
+        if sheet.split == "train":
+            found = [file for file in found if split_on_the_way(_folders_on_the_way(file, sheet), label) != "test"]
+    for hint in (split, label) if len(found) > 1 else ():
         found = [f for f in found if hint in (*f.parts, *(split_in(part)[0] or "" for part in f.parts[-3:-1]))] or found
     if len(found) > 1:
         raise DataError(f"'{cell}' could be any of {some(found, 3)}. Write more of its path")
-    return found[0] if found else sheet.file.parent / str(cell).replace("\\", "/")
+    return found[0] if found else written
 
 
 def _folders_on_the_way(image: Path, sheet: Sheet) -> Sequence[str]:
@@ -109,7 +114,7 @@ def _folders_on_the_way(image: Path, sheet: Sheet) -> Sequence[str]:
 
 def pictures_of(sheet: Sheet, settings: ReadingSettings, locator: Locator) -> list[Picture]:
     """The image of each row, for prediction."""
-    return [_picture(cell, sheet, locator, ()) for cell in sheet.cells(image_column(sheet, settings, locator))]
+    return [_picture(cell, sheet, locator) for cell in sheet.cells(image_column(sheet, settings, locator))]
 
 
 def rows_of(columns: Columns, settings: ReadingSettings, locator: Locator, labelled: bool = True) -> list[Row]:
@@ -124,7 +129,7 @@ def rows_of(columns: Columns, settings: ReadingSettings, locator: Locator, label
                 raise DataError(f"its split is '{sheet.cells(columns.split)[index]}', and should be train, val or test")
             split = sheet.split if split == "train" and sheet.split else split
             label = _label(columns, [column[index] for column in labels], split or "train") if labelled else None
-            picture = _picture(cell, sheet, locator, (split or "train", label))
+            picture = _picture(cell, sheet, locator, split or "train", label)
             if not (split or settings._ignores_splits) and isinstance(picture, Path):
                 split = split_on_the_way(_folders_on_the_way(picture, sheet), label)
             rows.append(Row(picture, label, split or "train"))
