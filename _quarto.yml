@@ -19,6 +19,7 @@ website:
         contents:
           - guides/first_run.md
           - guides/own_images.ipynb
+          - guides/layouts.ipynb
           - guides/choosing.md
           - guides/pretrained.md
           - guides/batches.md
@@ -39,7 +40,8 @@ website:
       - text: "---"
       - reading.ipynb
       - { section: Foundations, contents: "/0*.ipynb" }
-      - { section: Data, contents: "data/*" }
+      - { section: Data, contents: "data/*.ipynb" }
+      - { section: Reading data, contents: "data/sources/*.ipynb" }
       - { section: Layers, contents: "layers/*" }
       - { section: Models, contents: "models/*" }
       - { section: Retention, contents: "retention/*" }

@@ -79,13 +79,13 @@ class Preprocessing:
 # %% ../../nbs/data/03_decoding.ipynb #cc9628ec
 class PixelSettings(Settings):
     fit: Literal["whole", "crop"] = setting(
-        "whole", "Squeeze the whole image into the input, or crop as the backbone or benchmark does."
+        "whole", "Squeeze the whole image into the input, or crop it. Runs on named data sets crop."
     )
     bit_depth: int | None = setting(
         None, "The bits in use in 16-bit, 32-bit or float images, such as 12. none: the whole range.", ge=1, le=32
     )
     colours: Literal["managed", "plain"] = setting(
-        "managed", "Apply colour profiles and keep transparent artwork visible, or ignore profiles and use white."
+        "managed", "Apply colour profiles and keep transparent artwork visible, or not, as runs on named data sets."
     )
 
     def _adjusted(self, preprocessing: Preprocessing) -> Preprocessing:

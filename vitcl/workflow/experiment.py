@@ -10,14 +10,16 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from ..data.decoding import AS_BENCHMARKED, PixelSettings
+from ..data.pixels import Rendering
 from ..data.scenarios import Scenario, ScenarioSettings, build_scenario
-from ..data.sources import NAMED, open_source
+from ..data.sources import NAMED, ReadingSettings, open_source, require_used
 from ..devices import Runtime
 from ..errors import SettingsError
 from ..methods.driving import next_task
@@ -62,12 +64,19 @@ class Experiment:
         """The tasks. Asking for them reads the data."""
         settings = self.settings
         given = self.sources if self.objects is None else [self.objects]
-        sources = [open_source(data, settings.data_dir, settings.class_list) for data in given]
-        return build_scenario(sources, settings, settings.seed, settings.skip_unreadable)
+        sources = [open_source(data, settings.data_dir, settings.class_list, settings) for data in given]
+        require_used(settings, sources)
+        rendering = Rendering(settings.bit_depth, settings.colours)
+        return build_scenario(sources, settings, settings.seed, settings.skip_unreadable, rendering)
 
     @property
     def own_data(self) -> bool:
         return not set(self.sources) <= set(NAMED)
+
+    def as_benchmarked(self) -> "Experiment":
+        """This experiment with the benchmarks' way of seeing images, in as far as the user has not chosen one."""
+        update = {key: value for key, value in AS_BENCHMARKED.items() if key not in self.settings.model_fields_set}
+        return replace(self, settings=self.settings.model_copy(update=update)) if update else self
 
     def identity(self) -> dict[str, Any]:
         """The settings that define the experiment, with no path among them."""
@@ -78,21 +87,26 @@ class Experiment:
         """How the experiment with the `stored` settings differs from this one."""
         if stored.get("method") != self.method.name:
             return [f"method: {stored.get('method')} there, {self.method.name} here"]
-        theirs = Experiment(self.method, type(self.settings).resolve(stored, drop_unused=True)).identity()
+        theirs = Experiment(
+            self.method, type(self.settings).resolve({**AS_BENCHMARKED, **stored}, drop_unused=True)
+        ).identity()
         ours = self.identity()
         shared = [key for key in ours if key in theirs]
         return [f"{key}: {theirs[key]} there, {ours[key]} here" for key in shared if theirs[key] != ours[key]]
 
     def name(self) -> str:
         """A folder name that is the same for the same experiment, and differs between experiments."""
-        known_by = [self.identity(), self.scenario.fingerprint if self.own_data else None]
+        usual = PixelSettings().model_dump() | ({} if self.own_data else AS_BENCHMARKED)
+        chosen = {key: value for key, value in self.identity().items() if (key, value) not in usual.items()}
+        known_by = [chosen, self.scenario.fingerprint if self.own_data else None]
         digest = hashlib.sha256(json.dumps(known_by, sort_keys=True).encode()).hexdigest()[:8]
         words = [self.method.name, *(Path(source).name for source in self.sources)]
         return re.sub(r"[^\w+]+", "-", "-".join(words))[:60].strip("-") + f"-{digest}"
 
     def learner_settings(self) -> dict[str, Any]:
         fields = self.method.schema().model_fields
-        return {key: value for key, value in self.settings.in_effect().items() if key in fields}
+        ours = fields.keys() - ReadingSettings.model_fields.keys()  # the run reads the data, and not its learner
+        return {key: value for key, value in self.settings.in_effect().items() if key in ours}
 
     def learner(self) -> Learner:
         """A fresh learner."""
@@ -122,4 +136,5 @@ def resolve_run(given: Mapping[str, Any], *, drop_unused: bool = False) -> Exper
         refuse_foreign(method, schema, given)
     settings = schema.resolve(given, drop_unused=drop_unused)
     Runtime.choose(settings)
-    return Experiment(method, settings, objects)
+    experiment = Experiment(method, settings, objects)
+    return experiment if experiment.own_data else experiment.as_benchmarked()

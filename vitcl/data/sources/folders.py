@@ -190,7 +190,7 @@ def _read(reading: _Reading, folder: Folder, split: Split | None = None, outer: 
         outside = (image for each in folders if each not in splits for image in each.images)
         table.leave_out(Reason("image", "outside the splits"), outside)
         in_turn = sorted(splits, key=lambda each: splits[each] != "train")
-        table.layout += f" below {some(each.name for each in in_turn)}"
+        table.layout += f", split into {some(each.name for each in in_turn)}"
         for each in in_turn:
             _read(reading, each, splits[each], folder)
     elif len(folders) == 1 and not reading.insist and _wraps(reading, folder, folders[0]):
@@ -204,7 +204,8 @@ def read_folders(root: Folder, insist: bool = False, known: Collection[str] = ()
     reading = _Reading(root, root, insist, set(known), Table("class folders", used={"folders_are_classes"}))
     _read(reading, root)
     if reading.level is not root:
-        reading.table.layout += f" in {reading.level.path.relative_to(root.path)}"
+        place = f"folders in {reading.level.path.relative_to(root.path)}"
+        reading.table.layout = reading.table.layout.replace("folders", place, 1)
     return reading.table, reading.level
 
 # %% ../../../nbs/data/sources/06_folders.ipynb #e67b6456

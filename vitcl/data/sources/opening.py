@@ -18,7 +18,7 @@ from .cifar import read_cifar100
 from .digits import read_digits
 from .imagenet import read_imagenet100
 from .paths import read_path
-from .source import Source, check_table
+from .source import IN_MEMORY, Source, check_table
 from .table import ReadingSettings
 from ...errors import DataError, SettingsError, suggest
 from ...settings import spell
@@ -55,11 +55,11 @@ def open_source(
     if isinstance(data, ImageSet):
         if not len(data):
             raise DataError("The data holds no images.")
-        return Source("memory", data, layout="an ImageSet")
+        return Source(IN_MEMORY, data, layout="an ImageSet")
     if not isinstance(data, str | PathLike):
         from vitcl.data.sources.objects import read_object
 
-        return check_table(read_object(data, settings), "memory", settings.labels, known)
+        return check_table(read_object(data, settings), IN_MEMORY, settings.labels, known)
     match data:
         case "digits":
             return read_digits()

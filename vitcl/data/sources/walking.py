@@ -14,7 +14,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ..image_files import SUFFIXES, looks_like_an_image
-from .table import Reason
+from .table import Reason, counted
 from ...errors import DataError, some
 
 # %% ../../../nbs/data/sources/05_walking.ipynb #c983fa12
@@ -87,7 +87,7 @@ class Folder:
         lines = [f"{indent}{some((file.name for file in files), 3)}" for files in (self.loose, self.others) if files]
         shown = self.folders[: 6 if depth == 3 else 3]
         for folder in shown:
-            lines.append(f"{indent}{folder.name}/  ({len(folder.images):,} images)")
+            lines.append(f"{indent}{folder.name}/  ({counted(len(folder.images), 'image')})")
             lines += folder.outline(indent + "  ", depth - 1) if depth > 1 and len(self.folders) <= 3 else []
         rest = len(self.folders) - len(shown)
         return lines + ([f"{indent}and {rest:,} more folders"] if rest else [])
