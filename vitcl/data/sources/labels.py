@@ -16,7 +16,8 @@ from ...errors import DataError, some
 
 # %% ../../../nbs/data/sources/03_labels.ipynb #c8c74a60
 def _essence(label: str) -> str:
-    text = unicodedata.normalize("NFKC", label).casefold().replace("\u200b", "").replace("\ufeff", "").strip()
+    visible = "".join(char for char in label if char.isspace() or unicodedata.category(char) not in ("Cc", "Cf"))
+    text = unicodedata.normalize("NFKC", visible).casefold().strip()
     if number := re.fullmatch(r"([+-]?)0*(\d+)(?:[.,](?:0+|(\d*[1-9])0*))?", text):
         return f"{number[1].strip('+')}{number[2]}.{number[3] or ''}"
     return re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", text)

@@ -84,7 +84,7 @@ def _read_tree(root: Folder, settings: ReadingSettings, known: Sequence[str]) ->
     if settings._ignores_splits:
         table.used.add("split_column")
     else:
-        apply_split_lists(table, root, level, locator, read)
+        read += apply_split_lists(table, root, level, locator, read)
     table.notes += [f"A table is not used. {error}" for error in errors[:3]]
     for folder in root.descend():
         for file, reason in folder.others.items():

@@ -47,10 +47,12 @@ def mark(table: Table, marks: Iterable[tuple[Path, Split]]) -> None:
 _LIST_SUFFIXES = (".txt", ".json", ".mat", ".csv", ".tsv", ".xlsx", ".xml")
 
 
-def apply_split_lists(table: Table, root: Folder, level: Folder, locator: Locator, read: Sequence[Path] = ()) -> None:
-    """Mark the rows that the tree's lists hold out, those in `read` aside. The classes lie in `level`."""
+def apply_split_lists(
+    table: Table, root: Folder, level: Folder, locator: Locator, read: Sequence[Path] = ()
+) -> list[Path]:
+    """Mark the rows that lists not yet `read` hold out, and give those lists. The classes lie in `level`."""
     if any(row.split != "train" for row in table.rows):
-        return
+        return []
     labelled = {row.picture.with_suffix("") for row in table.rows if isinstance(row.picture, Path)}
     files = [
         file
@@ -73,3 +75,4 @@ def apply_split_lists(table: Table, root: Folder, level: Folder, locator: Locato
                 f"To use all the images of the class folders, give {quote(str(level.path))}, or add split_column=none."
             )
         table.notes.append(f"{problem} No image is held out by it.")
+    return list(lists)
