@@ -34,23 +34,25 @@ class Locator:
         self._tree = tree
 
     @cached_property
-    def _index(self) -> dict[str, list[tuple[list[str], str, Path]]]:
-        root, index = self._tree(), dict[str, list[tuple[list[str], str, Path]]]()
+    def _index(self) -> dict[str, list[tuple[str, Path]]]:
+        """The extension and path of the images whose path has each ending. A whole path also stands after a slash."""
+        root, index = self._tree(), dict[str, list[tuple[str, Path]]]()
         for image in root.images:
-            parts, suffix = _parts("/".join(image.parts[len(root.path.parts) :]))
-            index.setdefault(parts[-1], []).append((parts, suffix, image))
+            parts, suffix = _parts("/".join((root.name or "_", *image.parts[len(root.path.parts) :])))
+            for ending in (*("/".join(parts[start:]) for start in range(len(parts))), "/".join(["", *parts[1:]])):
+                index.setdefault(ending, []).append((suffix, image))
         return index
 
     def find(self, cell: str, folder: Path) -> list[Path]:
         """Every image that `cell` could mean, in a table that lies in `folder`."""
-        if os.path.isfile(folder / cell):  # noqa: PTH113 (which, unlike Path's, takes any text)
-            return [folder / cell]
-        (wanted, suffix), elsewhere = _parts(cell), bool(re.match(r"[/\\~]|[A-Za-z]:|\.\.", cell))
-        outer = _parts(self._tree().name)[0]
-        found = [
-            (any(map(is_by_product, parts[:-1])), image)
-            for parts, ending, image in self._index.get(wanted[-1], ())
-            if suffix in ("", ending)
-            and ((outer + parts)[-len(wanted) :] == wanted or (elsewhere and wanted[-len(parts) :] == parts))
-        ]
-        return [image for by_product, image in found if by_product == min(found)[0]]
+        if os.path.isfile(written := folder / cell):  # noqa: PTH113 (which, unlike Path's, takes any text)
+            return [written]
+        parts, suffix = _parts(cell)
+        endings = ["/".join(parts)]
+        if re.match(r"[/\\~]|[A-Za-z]:|\.\.", cell):  # from another place, so it may be the longer of the two
+            endings += ["/".join(["", *parts[start:]]) for start in range(1, len(parts))]
+        for ending in endings:
+            if found := [image for extension, image in self._index.get(ending, ()) if suffix in ("", extension)]:
+                depth = len(self._tree().path.parts)
+                return [image for image in found if not any(map(is_by_product, image.parts[depth:-1]))] or found
+        return []

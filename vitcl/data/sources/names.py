@@ -58,6 +58,7 @@ _OCCASIONS = frozenset(
 _CALENDAR = frozenset(name.lower() for name in (*calendar.month_name[1:], *calendar.month_abbr[1:], *calendar.day_name))
 
 
+@lru_cache(maxsize=4096)
 def _joined(name: str) -> str:
     return "".join(words(name))
 

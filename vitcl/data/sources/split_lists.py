@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from shlex import quote
 
+from ..image_files import SUFFIXES
 from .locating import Locator
 from .names import split_in, words
 from .spreadsheets import text_of
@@ -47,18 +48,22 @@ def mark(table: Table, marks: Iterable[tuple[Path, Split]]) -> None:
 _LIST_SUFFIXES = (".txt", ".json", ".mat", ".csv", ".tsv", ".xlsx", ".xml")
 
 
+def _is_sidecar(file: Path) -> bool:
+    """Whether a file such as `test_7.txt` only annotates the image of the same name."""
+    return bool(split_in(file.stem)[0]) and any(file.with_suffix(suffix).exists() for suffix in SUFFIXES)
+
+
 def apply_split_lists(
     table: Table, root: Folder, level: Folder, locator: Locator, read: Sequence[Path] = ()
 ) -> list[Path]:
     """Mark the rows that lists not yet `read` hold out, and give those lists. The classes lie in `level`."""
     if any(row.split != "train" for row in table.rows):
         return []
-    labelled = {row.picture.with_suffix("") for row in table.rows if isinstance(row.picture, Path)}
     files = [
         file
         for folder in root.descend()
         for file in folder.others
-        if file.suffix.lower() in _LIST_SUFFIXES and file not in read and file.with_suffix("") not in labelled
+        if file.suffix.lower() in _LIST_SUFFIXES and file not in read and not _is_sidecar(file)
     ]
     splits = {file: split for file in files if (split := split_in(file.stem)[0]) in ("val", "test") and split}
     lists = {file: images for file in splits if file.suffix.lower() == ".txt" and (images := _listed(file, locator))}

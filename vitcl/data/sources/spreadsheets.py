@@ -112,7 +112,8 @@ def _read_json_lines(file: Path) -> list[Sheet]:
         except (ValueError, TypeError, RecursionError):
             raise DataError(f"Cannot read {file}: line {line} is not a JSON object.") from None
     names = list(dict.fromkeys(name for record in records.values() for name in record))
-    return [Sheet(file, names, lambda name: [record.get(name) for record in records.values()], lines=list(records))]
+    columns = {name: [record.get(name) for record in records.values()] for name in names}
+    return [Sheet(file, names, columns.__getitem__, lines=list(records))]
 
 
 SPREADSHEETS = {
