@@ -1,26 +1,28 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+LOWEST ?= .venv/lowest
+pytest = OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(1)/pytest --numprocesses auto --maxprocesses 8 --dist loadgroup
 
 # Quarto is taken from the PATH, or else from conda-forge if micromamba is there to fetch it.
 QUARTO := $(if $(shell command -v quarto),,$(if $(shell command -v micromamba),.venv/quarto))
 
-.PHONY: demo test lint export lab docs results
+.PHONY: demo test test-all test-lowest lint export lab docs results
 
 demo: $(READY) ## Learn the digits in five tasks and write a report
 	$(BIN)/vitcl run
 
-test: lint ## Every check, the notebooks and the export included
-	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadgroup
+test: lint ## Lint, types, the export check, the notebooks, and every test that is not marked slow
+	$(call pytest,$(BIN)) -m "not slow"
 
-LOWEST ?= .venv/lowest
+test-all: lint ## The same, and the slow end-to-end tests
+	$(call pytest,$(BIN))
 
-.PHONY: test-lowest
 test-lowest: ## The quick tests, in a second environment with every requirement at its lower bound
 	test -x $(LOWEST)/bin/pip || $(PYTHON) -m venv $(LOWEST)
 	sed -n 's/^  *\([A-Za-z0-9_.-]*\)>=/\1==/p' settings.ini > $(LOWEST)/lowest.txt
 	$(LOWEST)/bin/pip install --constraint $(LOWEST)/lowest.txt --editable '.[dev,onnx,slurm,tensorboard]'
-	OMP_NUM_THREADS=1 $(LOWEST)/bin/pytest -m "not slow" --numprocesses auto --maxprocesses 8 --dist loadgroup
+	$(call pytest,$(LOWEST)/bin) -m "not slow"
 
 lint: $(READY)
 	$(BIN)/ruff check .

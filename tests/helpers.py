@@ -31,6 +31,10 @@ RIVALS = ["replay", "lwf", "ewc", "wa", "ucir", "podnet", "der"]
 EVERY_METHOD = [method.name for method in BUILT_IN]
 
 
+def slow(case):
+    return pytest.param(case, marks=pytest.mark.slow)
+
+
 def tiny_run(out="run", **settings):
     return vitcl.run(out=out, **{"report": False, "progress": False} | TINY_RUN | settings)
 

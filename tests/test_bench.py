@@ -43,6 +43,7 @@ def test_the_command_prints_a_table_or_json(cli, monkeypatch):
 
 
 @pytest.mark.parametrize("measure", [bench_jobs.run_overhead, bench_jobs.more_images])
+@pytest.mark.slow
 def test_whole_jobs_are_measured_in_their_own_process(measure):
     (row,) = measure(Bench({"device": "cpu"}, rounds=1, smoke=True))
     assert min(row.ours.median, row.theirs.median, row.result.median) > 0

@@ -15,7 +15,7 @@ import nbdev.test
 import pytest
 from execnb.shell import CaptureShell
 from fastcore.nbio import read_nb
-from helpers import NOTEBOOKS, ROOT, TINY_RUN, pairs, real_backbone
+from helpers import NOTEBOOKS, ROOT, TINY_RUN, pairs, real_backbone, slow
 
 import vitcl
 from vitcl.book.__main__ import computed_pages, first_figure
@@ -72,7 +72,11 @@ def fresh_words(notebook):
     return words(content.cells)
 
 
-@pytest.mark.parametrize("notebook", CHAPTERS, ids=lambda path: str(path.relative_to(ROOT / "nbs")))
+@pytest.mark.parametrize(
+    "notebook",
+    [slow(path) if path.name == "own_images.ipynb" else path for path in CHAPTERS],
+    ids=lambda path: str(path.relative_to(ROOT / "nbs")),
+)
 def test_a_notebook_runs(notebook):
     if notebook.name == "own_images.ipynb":
         real_backbone("facebook/dinov2-small")
@@ -119,6 +123,7 @@ def test_every_public_name_resolves():
     assert [getattr(vitcl, name).__name__ for name in vitcl.__all__] == vitcl.__all__
 
 
+@pytest.mark.slow
 def test_the_wheel_runs_outside_the_checkout(tmp_path):
     (project := tmp_path / "project").mkdir()
     build = [sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, "."]

@@ -83,6 +83,7 @@ def test_the_contract(method, tiny_settings, outside):
         assert [found.score for found in other] == pytest.approx([found.score for found in together], abs=5e-3)
 
 
+@pytest.mark.slow
 def test_a_method_from_a_module_works_in_a_study_and_in_learn_and_predict(outside, cli, monkeypatch):
     tiny = pairs(TINY | {"backbone": "convit"})
     Path("mine.json").write_text(json.dumps({"settings": {"method": outside, "shrink": 2}}))

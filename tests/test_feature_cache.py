@@ -228,6 +228,7 @@ print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_a_task_of_vit_b_tokens_is_read_in_less_memory_than_it_takes_on_disk():
     peak = 1024 * int(subprocess.run([sys.executable, "-c", READER], capture_output=True, check=True).stdout)
     (shelf,) = summarize_cache()

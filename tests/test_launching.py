@@ -23,6 +23,7 @@ def training(pattern):
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGKILL"])
+@pytest.mark.slow
 def test_a_study_runs_side_by_side_and_its_runs_save_and_stop_with_it(name):
     Path("mine.yaml").write_text("grid: {seed: [1, 2, 3]}")
     with started("vitcl", "study", "mine.yaml", *pairs(TINY_RUN | {"epochs": 99999}), "--jobs=2") as process:
@@ -41,6 +42,7 @@ def test_slots_share_out_the_gpus_and_the_cores(monkeypatch):
     assert found == [("0", "2"), ("1", "2"), ("0", "2")]
 
 
+@pytest.mark.slow
 def test_a_preempted_job_is_requeued_and_ends_as_an_undisturbed_run():
     settings = TINY_RUN | {"epochs": 100, "batch_size": 8, "later_epochs_factor": 0.01}
     executor = submitit.LocalExecutor(Path("logs").resolve())

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
-from helpers import EVERY_METHOD, assert_identical, command, lesson, pairs, snapshot, state, write_classes
+from helpers import EVERY_METHOD, assert_identical, command, lesson, pairs, slow, snapshot, state, write_classes
 from PIL import Image
 
 import vitcl
@@ -29,6 +29,7 @@ def birds(cli, tiny_settings):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 def test_three_commands_in_three_processes_on_real_photographs(cifar100):
     source = open_source("cifar100", str(cifar100))
     lessons = {"january": ["apple", "bicycle", "castle"], "february": ["rocket", "sunflower"]}
@@ -73,7 +74,9 @@ def test_every_method_learns_on_after_a_save_and_does_all_that_a_model_should(me
     assert all(cli(*line).returncode == 0 for line in (["evaluate", "model", "new"], ["info", "model"]))
 
 
-@pytest.mark.parametrize("method", ["icarl", "dytox+", "podnet", "der", "nearest-mean", "ranpac", "fcl-vit"])
+@pytest.mark.parametrize(
+    "method", ["ranpac", *map(slow, ["icarl", "dytox+", "podnet", "der", "nearest-mean", "fcl-vit"])]
+)
 def test_onnxruntime_predicts_the_same_from_the_metadata_alone(method, cli, tiny_settings):
     on_a_resnet = {"method": method, "image_size": 8, "epochs": 1}
     learner = vitcl.Learner(**on_a_resnet if method == "podnet" else tiny_settings(method))

@@ -106,6 +106,7 @@ def recorded(tmp_path_factory, tiny_settings):
 
 @pytest.mark.xdist_group("processes")
 @pytest.mark.parametrize("name", [*EVERY_METHOD, "single-rows", "accumulating"])
+@pytest.mark.slow
 def test_two_processes_take_one_processs_steps_and_agree_with_each_other(recorded, name):
     one, first, second = (load_file(recorded / side / f"{name}.safetensors") for side in ("one0", "two0", "two1"))
     assert_identical(first, second)
@@ -125,16 +126,19 @@ def test_two_processes_take_one_processs_steps_and_agree_with_each_other(recorde
 
 
 @pytest.mark.xdist_group("processes")
+@pytest.mark.slow
 def test_processes_end_with_the_same_batch_norm_statistics(recorded):
     assert_identical(*(load_file(recorded / side / "batch-norm.safetensors") for side in ("two0", "two1")))
 
 
 @pytest.mark.xdist_group("processes")
+@pytest.mark.slow
 def test_two_processes_resume_exactly(recorded):
     assert_same_run(recorded / "two0/whole", recorded / "two0/stopped", exact_history=False)  # losses add up in parts
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
+@pytest.mark.slow
 def test_torchrun_renders_one_report():
     with started(*TORCHRUN, "-m", "vitcl", "run", *pairs(TINY_RUN), "--out=run") as process:
         assert process.wait(300) == 0, Path("log.txt").read_text()
@@ -144,6 +148,7 @@ def test_torchrun_renders_one_report():
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
+@pytest.mark.slow
 def test_the_processes_save_and_stop_when_torchrun_is_killed():
     with started(*TORCHRUN, "-m", "vitcl", "run", *pairs(TINY_RUN | {"epochs": 99999}), "--out=run") as process:
         wait_until(lambda: Path("run/history.csv").exists() and "train" in Path("run/history.csv").read_text())

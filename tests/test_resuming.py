@@ -66,6 +66,7 @@ print(json.dumps(kills))
 
 
 @posix
+@pytest.mark.slow
 def test_every_method_killed_at_random_moments_ends_with_the_same_bits(tiny_settings):
     """Set VITCL_TEST_KILLS to a larger number for more kills, and pass -s to see how many there were."""
     runs = {name: tiny_settings(name) | FEW for name in EVERY_METHOD}
@@ -90,6 +91,7 @@ def test_every_method_killed_at_random_moments_ends_with_the_same_bits(tiny_sett
 
 
 @pytest.mark.parametrize("method", ["dytox+", "joint", "fcl-vit"])
+@pytest.mark.slow
 def test_a_stop_after_every_step_repeats_no_step(method, tiny_settings):
     def run(out, callback):
         vitcl.run(out=out, report=False, progress=False, callbacks=[callback], **settings)
@@ -212,6 +214,7 @@ main()
 
 @posix
 @pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGKILL", -9)])
+@pytest.mark.slow
 def test_a_signal_leaves_no_worker_and_saves_if_it_can(name, status, cli):
     """The first two go to the whole group, as from a terminal or from Slurm."""
     Path("streamed.py").write_text(STREAMED)
@@ -231,6 +234,7 @@ def test_a_signal_leaves_no_worker_and_saves_if_it_can(name, status, cli):
 
 @posix
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
+@pytest.mark.slow
 def test_a_signal_during_the_report_leaves_no_kernel(name):
     tiny_run()
     with started("vitcl", "run", *pairs(TINY_RUN), "--out", "run") as process:

@@ -26,6 +26,7 @@ def test_resnet18_is_timms():
 
 
 @pytest.mark.parametrize(("backbone", "attends"), [("resnet18", False), ("test_convnext", False), ("test_vit", True)])
+@pytest.mark.slow
 def test_any_backbone_runs_and_reports_attention_only_if_it_has_any(backbone, attends):
     short = {"epochs": 1, "finetune_epochs": 1, "image_size": 32 if "test" in backbone else 8}
     result = vitcl.run(backbone=backbone, report=backbone == "resnet18", **FEW | short)
@@ -151,6 +152,7 @@ def test_podnets_scale_stays_positive_under_the_papers_recipe(digits, margin):
 
 
 @pytest.mark.parametrize("method", ["replay", "wa", "ucir", "podnet", "der"])
+@pytest.mark.slow
 def test_every_rival_with_a_memory_keeps_the_digits(method):
     """With half of the default epochs, to be quick."""
     assert vitcl.run(method=method, epochs=5, report=False).class_il.last >= 80

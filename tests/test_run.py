@@ -28,6 +28,7 @@ def papermill(**parameters):
     return subprocess.run(line, capture_output=True, text=True, timeout=600)
 
 
+@pytest.mark.slow
 def test_the_default_command(tmp_path):
     done = command("run")
     assert done.returncode == 0, done.stderr
@@ -54,6 +55,7 @@ def test_the_default_command(tmp_path):
     ("method", "quicker", "low", "high"),
     [("finetune", {"epochs": 4}, 0, 40), ("dytox+", {"epochs": 6}, 85, 100), ("joint", {"split": [10]}, 93, 100)],
 )
+@pytest.mark.slow
 def test_the_other_methods_on_the_digits(method, quicker, low, high):
     assert low <= vitcl.run(method=method, report=False, **quicker).class_il.last <= high
 
@@ -67,6 +69,7 @@ def test_the_papers_model_has_its_size_under_every_split(split):
 
 
 @pytest.mark.parametrize("recipe", ["paper", "authors"])
+@pytest.mark.slow
 def test_the_papers_scale_trains_when_cut_down(cifar100, recipe):
     cut = {"classes": 10, "split": "B5-5", "epochs": 1, "train_per_class": 2, "test_per_class": 1}
     result = vitcl.run(data="cifar100", data_dir=cifar100, scale="paper", recipe=recipe, report=False, **cut)
@@ -122,6 +125,7 @@ def test_a_folder_that_is_busy_or_not_ours_is_refused(tmp_path):
         tiny_run("thesis")
 
 
+@pytest.mark.slow
 def test_class_names_stay_text_in_the_report(tmp_path):
     names = ["<b>", "$x$", r"$\bad{$", "=1+1", "{{ 7 }}", "猫"]
     write_classes("<i>{birds}", names, count=5)
@@ -131,6 +135,7 @@ def test_class_names_stay_text_in_the_report(tmp_path):
     assert all(name.replace("<", "&lt;").replace(">", "&gt;") in page for name in names)
 
 
+@pytest.mark.slow
 def test_plain_papermill_writes_a_run_folder_a_small_notebook_and_live_progress(tmp_path):
     long = {"classes": 2, "train_per_class": 50, "batch_size": 1, "epochs": 50, "optimizer": "sgd", "precision": "fp32"}
     done = papermill(**TINY_RUN | long, split="b2-2", flip="false", memory_per_class="none", lr="1e-3", out="run")
@@ -146,6 +151,7 @@ def test_plain_papermill_writes_a_run_folder_a_small_notebook_and_live_progress(
     assert (tmp_path / "out.ipynb").stat().st_size < 1_500_000
 
 
+@pytest.mark.slow
 def test_plain_papermill_refuses_a_misspelt_setting(tmp_path):
     done = papermill(epohcs=1)
     assert (
@@ -163,11 +169,13 @@ def test_plain_papermill_refuses_a_misspelt_setting(tmp_path):
         (["run", "--epochs", "1"], "No such option"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_exits_2_without_a_traceback(arguments, message):
     done = command(*arguments)
     assert (done.returncode, done.stdout) == (2, "") and message in done.stderr and "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 def test_the_command_line_overrides_a_file(tmp_path):
     (tmp_path / "mine.toml").write_text("epochs = 7\nlr = 0.5\n")
     listed = command("settings", "--config", "mine.toml", *pairs({"lr": 0.25})).stdout.split()

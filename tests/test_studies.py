@@ -57,6 +57,7 @@ def test_every_study_is_valid_at_both_scales(name, runs, overrides):
         ("lpa-layers", [], {"class-il-curves", "sweep"}),
     ],
 )
+@pytest.mark.slow
 def test_a_built_in_study_runs_to_its_report(name, more, figures, cli, tmp_path):
     train_ahead(name, [*TINY_STUDY, *more])
     done = cli("study", name, *TINY_STUDY, *more)
@@ -80,6 +81,7 @@ def test_a_built_in_study_runs_to_its_report(name, more, figures, cli, tmp_path)
         ("fcl-transfer", ["data=[[blaze,digits]]", "split=B2-2"], "by-data-set"),
     ],
 )
+@pytest.mark.slow
 def test_an_fcl_vit_study_runs_to_its_report(name, more, table, cli, tiny_settings):
     write_classes("blaze", ["fire", "smoke"], count=10)
     tiny = {key: value for key, value in tiny_settings("fcl-vit").items() if key != "method"}
@@ -90,6 +92,7 @@ def test_an_fcl_vit_study_runs_to_its_report(name, more, table, cli, tiny_settin
     assert "<img" in Path("studies", name, "report.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_the_rivals_study_shows_costs_under_one_protocol(cli):
     settings = pairs(FEW | {"data": "digits", "split": "B2-2", "epochs": 1, "finetune_epochs": 1, "memory": 8})
     train_ahead("rivals", settings := [*settings, "fisher_samples=4"])
@@ -104,6 +107,7 @@ def test_the_rivals_study_shows_costs_under_one_protocol(cli):
         assert {s.quota(50) for s in runs if hasattr(s, "quota")} == {40}
 
 
+@pytest.mark.slow
 def test_the_imagenet_study_runs_on_a_miniature_tree(cli):
     for split in ("train", "val"):
         write_classes(f"imagenet/{split}", standard_classes(), count=2, size=(30, 20), suffix=".JPEG")
@@ -127,6 +131,7 @@ def test_identical_runs_are_shared_within_and_between_studies():
     assert len(plan(Study(grid={"method": ["finetune", "icarl"], "memory": [10, 20, "2e1"]}), {})) == 3
 
 
+@pytest.mark.slow
 def test_your_own_study_survives_a_failure_says_so_and_skips_what_is_finished(cli, tmp_path):
     (tmp_path / "mine.yaml").write_text("title: <b>Rates\ngrid:\n  lr: [1e30, 1e-3]\n")
     planned = cli("study", "mine.yaml", *pairs(TINY_RUN), "--plan")

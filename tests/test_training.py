@@ -127,6 +127,7 @@ CHANGES |= {"memory": 8, "memory_per_class": 2, "replays": 1, "finetune_epochs":
 CHANGES |= {"divergence_weight": 1}
 
 
+@pytest.mark.slow
 def test_every_training_setting_changes_the_model(digits):
     def weights(**settings):
         learner = tiny_learner("dytox+", **{"flip": False, "precision": "fp32"} | settings)
@@ -146,6 +147,7 @@ def test_a_methods_workload_is_what_it_then_does(method):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.slow
 def test_both_precisions_learn(precision):
     result = tiny_run(precision=precision, classes=2, train_per_class=60, test_per_class=None, epochs=12, batch_size=8)
     assert result.class_il.last > 90 and result.environment["precision"] == precision

@@ -98,7 +98,7 @@ class Frozen(Method):
         if needed != self.backbone.sha256:
             raise FolderError(
                 f"This model was learned on other weights than those of backbone={self.backbone.name}. It needs the "
-                f"model.safetensors whose SHA-256 is {needed}, and that one's is {self.backbone.sha256}. "
+                f"weights whose SHA-256 is {needed}, and that one's is {self.backbone.sha256}. "
                 "Set backbone to a folder that holds the right one."
             )
         return super().load_state_dict(state_dict, *arguments, **keywords)

@@ -23,8 +23,9 @@ from ..files import write
 from ..signals import follow_parent
 from .bench import bench_command
 from .cache_command import cache_command
+from .inspect_command import inspect_command
 from .model_commands import commands as model_commands
-from .terminal import checked_output, print_table
+from .terminal import checked_output, print_table, printable
 
 # %% ../../nbs/workflow/60_cli.ipynb #714a39c4
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -182,6 +183,7 @@ def _report(
 
 # %% ../../nbs/workflow/60_cli.ipynb #21e4b663
 app.add_typer(model_commands)
+app.command("inspect")(inspect_command)
 app.command("cache")(cache_command)
 app.command("bench")(bench_command)
 
@@ -224,5 +226,5 @@ def main() -> None:
         if message is None:
             raise
         with suppress(OSError):
-            print(f"Error: {message}", file=sys.stderr)
+            print(*map(printable, f"Error: {message}".split("\n")), sep="\n", file=sys.stderr)
         sys.exit(1 if isinstance(error, TrainingError) else 2)

@@ -22,10 +22,10 @@ from .terminal import print_predictions, print_table, printable
 commands = typer.Typer(rich_markup_mode=None)
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="The model's folder.")]
-Labelled = Annotated[Path, typer.Argument(metavar="DATA", help="Class folders, a CSV of paths and labels, or Parquet.")]
+Labelled = Annotated[Path, typer.Argument(metavar="DATA", help="A folder, an archive or a table of labels.")]
 Local = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="A setting for this machine, such as device=cpu or backbone=DIR."),
+    typer.Option("--set", metavar="KEY=VALUE", help="A setting for this machine or data, such as device=cpu."),
 ]
 
 
@@ -41,7 +41,7 @@ def _learn(
     model: Model,
     data: Labelled,
     pairs: Annotated[
-        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="The method and its settings, for a new model.")
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="A new model's settings, and how to read DATA.")
     ] = None,
     test: Annotated[Path | None, typer.Option(metavar="DATA", help="Test images, if DATA has no test split.")] = None,
 ) -> None:
@@ -69,11 +69,13 @@ def _predict(
     local: Local = None,
 ) -> None:
     """Name the class of each image. A file that cannot be read is reported, and makes the exit status 1."""
-    learner, failures = _load(model, local), []
+    learner, failures = _load(model, local), list[str]()
+    from vitcl.data.checking import SHOWN, abridged
 
     def report(error: DataError) -> None:
-        failures.append(error)
-        print(printable(str(error)), file=sys.stderr)
+        failures.append(printable(str(error)))
+        if len(failures) <= SHOWN:
+            print(failures[-1], file=sys.stderr)
 
     def matched() -> Iterator[Path]:
         """Windows' shells leave patterns such as *.jpg for the program to expand."""
@@ -82,6 +84,8 @@ def _predict(
 
     predictions = learner.predict_each(matched(), top or 1, on_error=report, explain=explain)
     print_predictions(predictions, form, top, learner.classes)
+    if len(failures) > SHOWN:
+        print(f"... {abridged(failures)[-1]}", file=sys.stderr)
     if failures:
         raise typer.Exit(1)
 
@@ -89,7 +93,12 @@ def _predict(
 @commands.command("evaluate")
 def _evaluate(model: Model, data: Labelled, local: Local = None) -> None:
     """Measure accuracy on labelled images: DATA's test split if it has one, and otherwise all of it."""
-    found = _load(model, local).evaluate(data)
+    learner = _load(model, local)
+    from vitcl.workflow.learner import PER_LESSON
+
+    found = learner.evaluate(
+        data, **{key: value for key, value in parse_pairs(local or []).items() if key in PER_LESSON}
+    )
     for note in found.notes:
         print(printable(note), file=sys.stderr)
     counts = found.counts

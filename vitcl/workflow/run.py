@@ -36,7 +36,8 @@ from vitcl.workflow.result import (
     TENSORBOARD,
     Result,
 )
-from .run_state import finished, resumed, tidy, unfinished
+from .run_state import began_with_a_crop, finished, resumed, tidy, unfinished
+from .terminal import printable
 
 # %% ../../nbs/workflow/15_run.ipynb #b9e56c58
 def _opening(experiment: Experiment, folder: Path, learner: Learner, checkpoint: Checkpoint) -> list[str]:
@@ -47,8 +48,13 @@ def _opening(experiment: Experiment, folder: Path, learner: Learner, checkpoint:
         f"{len(scenario.train):,} training images, on {devices} in {runtime.precision}, into {folder}"
     )
     if checkpoint.position.work:
-        return [first, *scenario.notes, f"Continuing task {done + 1} after {checkpoint.position.epochs} epochs."]
-    return [first, *scenario.notes, *([f"Continuing after task {done}."] if done else [])]
+        return [
+            *scenario.summary,
+            first,
+            *scenario.notes,
+            f"Continuing task {done + 1} after {checkpoint.position.epochs} epochs.",
+        ]
+    return [*scenario.summary, first, *scenario.notes, *([f"Continuing after task {done}."] if done else [])]
 
 # %% ../../nbs/workflow/15_run.ipynb #2f2a72a6
 class _Training:
@@ -72,7 +78,7 @@ class _Training:
         work = sum(map(self.learner._method.workload, tasks)) - checkpoint.position.work
         with Progress(work, shown=progress) as bar, ExitStack() as stack:
             for line in _opening(self.experiment, self.folder, self.learner, checkpoint):
-                bar.say(line)
+                bar.say(printable(line))
             watchers: list[Callback] = []
             if world().rank == 0:
                 watchers = [
@@ -124,6 +130,8 @@ def execute(
     """Bring the run in `folder` to its end."""
     with exiting_cleanly():
         with joined(experiment.settings.device) as group, ExitStack() as stack:
+            if experiment.own_data and group.from_first(lambda: began_with_a_crop(folder)):
+                experiment = experiment.as_benchmarked()
             if group.from_first(lambda: finished(experiment, folder)) is None:
                 if experiment.settings.tensorboard:
                     require_tensorboard()

@@ -24,7 +24,7 @@ from .result import SAMPLES, Result, data_of
 # %% ../../nbs/workflow/18_run_report.ipynb #acadce3c
 def result_from(variables: Mapping[str, Any]) -> Result:
     """Train or read the run that a notebook's variables describe."""
-    plain = (str, int, float, list, dict, Path, type(None))
+    plain = (str, int, float, list, tuple, range, dict, Path, type(None))
     given = {
         name: value
         for name, value in variables.items()

@@ -14,7 +14,7 @@ from typing import Any
 from ..data.sources import Data
 from ..files import contents, locked
 from .evaluation import Lesson
-from .learner import Learner
+from .learner import PER_LESSON, Learner
 from .model_folder import MANIFEST, require_writable
 
 # %% ../../nbs/workflow/08_teaching.ipynb #a355f8eb
@@ -27,8 +27,10 @@ def teach(folder: Path, data: Data, settings: Mapping[str, Any], test: Data | No
     created = not folder.exists()
     with locked(folder, name=_LESSON_LOCK):
         try:
-            learner = Learner.load(folder, **settings) if (folder / MANIFEST).exists() else Learner(**settings)
-            lesson = learner._lesson(data, test)
+            reading = {key: value for key, value in settings.items() if key in PER_LESSON}
+            others = {key: value for key, value in settings.items() if key not in reading}
+            learner = Learner.load(folder, **others) if (folder / MANIFEST).exists() else Learner(**settings)
+            lesson = learner._lesson(data, test, reading)
             if lesson.images:
                 learner.save(folder)
         except BaseException:
