@@ -33,6 +33,7 @@ def prepared(backbone):
 
 @pytest.mark.parametrize("name", ["facebook/dinov2-small", "google/vit-base-patch16-224"])
 @torch.no_grad()
+@pytest.mark.slow
 def test_real_weights_and_preprocessing_match_transformers(name):
     backbone = real_backbone(name)
     inputs = prepared(backbone)
@@ -99,6 +100,7 @@ def test_a_mean_and_deviation_of_one_half_hold_in_training_and_in_prediction(tmp
     assert seen == [[-1, 1], [-1, 1]]
 
 
+@pytest.mark.slow
 def test_unreachable_weights_say_how_to_supply_them(tmp_path):
     offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
     command = [sys.executable, "-m", "vitcl", "run", "method=ranpac", f"--out={tmp_path / 'run'}"]

@@ -30,6 +30,7 @@ def test_the_peer_is_the_same_model_but_for_its_attention():
     assert {type(block.attn).__module__ for block in theirs[0].blocks} == {"timm.models.convit"}
 
 
+@pytest.mark.slow
 def test_the_command_prints_a_table_or_json(cli, monkeypatch):
     measure = bench.measure
     monkeypatch.setattr(bench, "measure", lambda *arguments: measure(*arguments, smoke=True))

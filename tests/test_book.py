@@ -26,6 +26,12 @@ CHAPTERS = [path for path in NOTEBOOKS if path not in COMPUTED and path.name != 
 LAYERS = ["", "data", "layers", "models", "retention", "analysis", "training", "methods", "workflow", "book"]
 
 
+def runs_whole_jobs(notebook):
+    return notebook.parent.name in ("guides", "experiments") or notebook.stem.endswith(
+        ("_report", "_exporting", "_study")
+    )
+
+
 def copy_of_the_project(folder):
     for name in ("nbs", "vitcl"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__", ".ipynb_checkpoints"))
@@ -74,7 +80,7 @@ def fresh_words(notebook):
 
 @pytest.mark.parametrize(
     "notebook",
-    [slow(path) if path.name == "own_images.ipynb" else path for path in CHAPTERS],
+    [slow(path) if runs_whole_jobs(path) else path for path in CHAPTERS],
     ids=lambda path: str(path.relative_to(ROOT / "nbs")),
 )
 def test_a_notebook_runs(notebook):
@@ -115,7 +121,7 @@ def test_a_module_imports_only_from_its_own_folder_and_earlier_ones():
             for node in (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.ImportFrom)):
                 top, *below = resolve_name("." * node.level + (node.module or ""), ".".join(package)).split(".")
                 if top == "vitcl" and below and below[0] in LAYERS:
-                    steps.add((name, LAYERS.index(below[0]) - LAYERS.index("".join(package[1:]))))
+                    steps.add((name, LAYERS.index(below[0]) - LAYERS.index("".join(package[1:2]))))
     assert len(steps) > 100 and [name for name, step in steps if step > 0] == []
 
 

@@ -79,6 +79,7 @@ def test_the_loss_compiles_into_one_graph_with_the_same_value(digits, tiny_setti
         torch.testing.assert_close(compiled(batch), stage.loss(batch))
 
 
+@pytest.mark.slow
 def test_the_compile_setting_compiles_every_stage(monkeypatch):
     graphs, compile = [], torch.compile
     monkeypatch.setattr(torch, "compile", lambda f: compile(f, backend=lambda graph, _: graphs.append(graph) or graph))

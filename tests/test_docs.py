@@ -131,6 +131,7 @@ def run_parameters(notebook, parameters):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if list(shown(page))], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_commands_on_a_page_work(page, small_world, cli):
     for words in shown(page):
         if words[0] == "torchrun":

@@ -5,10 +5,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import FIXTURES, lesson, numbers
+from helpers import FIXTURES, lesson, numbers, stop_at, tiny_run, write_classes
 
 import vitcl
 from vitcl.models.resnet import ResNet
+from vitcl.workflow.experiment import resolve_run
 
 EXPECTED = {folder: json.loads((folder / "expected.json").read_text()) for folder in sorted(FIXTURES.glob("format-*"))}
 every_format = pytest.mark.parametrize("saved", EXPECTED, ids=lambda folder: folder.name)
@@ -50,3 +51,19 @@ def test_the_resnets_keep_their_layout(saved):
         assert [
             f"{key} {'x'.join(map(str, tensors[key].shape))}" for key in tensors if key.endswith("weight")
         ] == layout
+
+
+def test_a_format_1_run_on_wide_photos_goes_on_with_its_crop_in_the_folder_that_it_had():
+    data = {"data": write_classes("photos", "abcd", 6, size=(30, 10)), "checkpoint_seconds": 0}
+    cropped = tiny_run("whole", **data, fit="crop", colours="plain")
+    with pytest.raises(KeyboardInterrupt):
+        tiny_run("old", **data, fit="crop", colours="plain", callbacks=[stop_at(1)])
+    state = json.loads(Path("old/progress.json").read_text())
+    saved_then = json.loads((FIXTURES / "format-1/unfinished/progress.json").read_text())["settings"]
+    state |= {"format": 1, "settings": {key: value for key, value in state["settings"].items() if key in saved_then}}
+    Path("old/progress.json").write_text(json.dumps(state))
+
+    with pytest.raises(vitcl.FolderError, match="fit: crop there, whole here"):
+        tiny_run("old", **data, fit="whole")
+    assert numbers(tiny_run("old", **data)) == numbers(tiny_run("old", **data)) == numbers(cropped)
+    assert resolve_run(saved_then).name() == "icarl-digits-fe9c0ad3"  # as the release named it

@@ -56,6 +56,7 @@ except vitcl.SettingsError as error:
 
 
 @pytest.mark.skipif(sys.platform != "linux" or torch.cuda.is_available(), reason="caps the address space")
+@pytest.mark.slow
 def test_enormous_sizes_are_refused_at_once_under_a_cap_on_memory(tmp_path):
     (tmp_path / "quoted.json").write_text(json.dumps({"split": ALIASES}))
     lines = json.dumps([arguments for arguments, _ in REFUSED])

@@ -195,7 +195,7 @@ def test_taking_a_lock_leaves_other_programs_partial_files():
         assert len(list(MODEL.glob(".partial-*"))) == 2
 
 
-@pytest.mark.parametrize("name", ["history.csv", "checkpoint.safetensors", "notebook.ipynb", "progress.json"])
+@pytest.mark.parametrize("name", ["history.csv", "checkpoint.safetensors", "progress.json"])
 def test_a_run_does_not_start_over_a_file_of_the_users(name):
     Path("run").mkdir()
     Path("run", name).write_text("mine")

@@ -251,6 +251,7 @@ for fatal in range(99):
 
 
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs fork and SIGKILL")
+@pytest.mark.slow
 def test_a_kill_before_any_change_to_the_folder_leaves_the_old_model_or_the_new(birds, cli):
     write_classes("february", ["heron"])
     subprocess.run([sys.executable, "-c", KILLED_AT_EACH_WRITE], check=True, timeout=300, capture_output=True)
@@ -263,6 +264,7 @@ def test_a_kill_before_any_change_to_the_folder_leaves_the_old_model_or_the_new(
         assert_identical(state(vitcl.Learner.load(copy)), state(vitcl.Learner.load(copies[0])))
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_old_model(birds):
     resource, before = pytest.importorskip("resource"), snapshot("birds")
     write_classes("february", ["heron"])

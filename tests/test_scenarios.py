@@ -5,10 +5,10 @@ import pytest
 from helpers import FIXTURES, tiny_run, write_classes
 from hypothesis import given
 from hypothesis import strategies as st
-from vitcl.data.orders import CIFAR100_ORDERS, IMAGENET100_ORDERS
 
 import vitcl
 from vitcl.data.scenarios import task_sizes
+from vitcl.data.sources.orders import CIFAR100_ORDERS, IMAGENET100_ORDERS
 from vitcl.workflow.experiment import resolve_run
 
 
@@ -99,6 +99,7 @@ def test_several_sources_follow_one_another(tmp_path):
     assert found.tasks[0] == ("fires/0", "fires/smoke") and found.tasks[1][0] == "digits/0" and len(found.tasks) == 3
 
 
+@pytest.mark.slow
 def test_real_cifar100(cifar100):
     found = scenario(data="cifar100", data_dir=cifar100, classes=20, split="B4-4")
     assert found.tasks[0] == ("television", "apple", "oak_tree", "pickup_truck")

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 from helpers import FEW, TINY, TINY_RUN, pairs, tiny_run, write_classes
-from vitcl.data.imagenet import standard_classes
 
 import vitcl
 from vitcl.analysis.accuracy_plots import plot_sweep
 from vitcl.config import parse_pairs
+from vitcl.data.sources.imagenet import standard_classes
 from vitcl.workflow.comparison import Estimate, cautions, group_runs
 from vitcl.workflow.run import execute
 from vitcl.workflow.study import jobs_of, run_study
@@ -203,6 +203,7 @@ def test_the_papers_figures_are_compared_only_under_its_protocol():
     assert row[2:4] == ["baseline w/LPA", Estimate(run.class_il.last - 65.27, None)]
 
 
+@pytest.mark.slow
 def test_report_compares_any_runs_and_warns_of_different_protocols(cli):
     tiny_run("runs/a", memory=8)
     tiny_run("runs/b", memory=16)

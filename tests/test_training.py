@@ -205,6 +205,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 def test_spawned_workers_finish_and_change_nothing(tmp_path):
     write_classes("birds", ["owl", "wren"])
     (tmp_path / "script.py").write_text(SPAWNED)
@@ -233,6 +234,7 @@ for data in ("birds", Unpicklable()):
 """
 
 
+@pytest.mark.slow
 def test_an_unguarded_script_finishes_alike_under_every_start_method(tmp_path):
     write_classes("birds", ["owl", "wren"])
     (tmp_path / "script.py").write_text(UNGUARDED)

@@ -33,6 +33,7 @@ BENCHMARKS = {
     "images": "bench_jobs.more_images",
     "tasks": "bench_jobs.more_tasks",
     "growth": "bench_growth.growth",
+    "reading": "bench_reading.reading",
 }
 
 
@@ -93,7 +94,7 @@ def bench_command(
 ) -> None:
     """Measure vitcl's speed against its peers, on this machine.
 
-    All of it takes about ten minutes on two cores, and needs no network. Leave the machine otherwise idle.
+    All of it takes about a quarter of an hour on two cores, and needs no network. Leave the machine otherwise idle.
 
     Example: vitcl bench gpsa epoch precision=bf16
     """

@@ -172,7 +172,7 @@ class _Lessons(_Core):
         return Lesson(len(fresh), self.classes[len(old) :], [name for name in fresh.present if name in old], measured)
 
     def evaluate(self, data: Data, **reading: Any) -> Evaluation:
-        """Measure on the test split of `data` if it has one, and otherwise on all of it. Keywords are as for `learn`."""
+        """Measure on the test split of `data` if it has one, or else on all of it. Keywords are as for `learn`."""
         self._require_classes()
         source = open_source(data, settings=(settings := self._reading(reading)), known=self.classes)
         require_used(ReadingSettings.resolve(reading, drop_unused=True), [source])

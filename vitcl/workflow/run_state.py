@@ -25,7 +25,6 @@ from vitcl.workflow.result import (
     FIGURES,
     HISTORY,
     MODEL,
-    NOTEBOOK,
     ON_DISK,
     REPORT,
     RESULTS,
@@ -85,7 +84,7 @@ def finished(experiment: Experiment, folder: Path) -> Result | None:
 def unfinished(experiment: Experiment, folder: Path) -> State:
     """How far this experiment has come in `folder`."""
     if not (folder / STATE).exists():
-        if taken := sorted(set(contents(folder)) & {MODEL, CHECKPOINT, HISTORY, SAMPLES, NOTEBOOK, REPORT, FIGURES}):
+        if taken := sorted(set(contents(folder)) & {MODEL, CHECKPOINT, HISTORY, SAMPLES, REPORT, FIGURES}):
             raise FolderError(f"{folder} is not a run folder, but has {some(taken)} in it. Choose another folder.")
         return State(settings=experiment.settings.in_effect(), data_fingerprint=experiment.scenario.fingerprint)
     _require_same(experiment, state := State.load(folder), folder)
