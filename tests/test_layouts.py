@@ -36,6 +36,8 @@ BOTH, SPLIT = "owl:2 wren:2", "owl:2 wren:2 | owl:1"
         ("{owl,wren}/train/{1,2}.png owl/test/3.png", SPLIT),
         (f"{BIRDS} owl/test/3.png", SPLIT),
         ("tiny/train/{owl,wren}/images/{1,2}.JPEG tiny/{val,test}/images/3.JPEG tiny/val/val_annotations.txt", BOTH),
+        (f"{BIRDS} {{owl,wren}}/masks/{{1,2}}.png owl/1_mask.png", BOTH),
+        ("owl/owl_train/{1,2}.png wren/wren_train/{1,2}.png owl/owl_test/3.png", SPLIT),
         # One real class, and photos below a class
         ("owl/{1,2}.png", "owl:2"),
         ("owl/{2024,2025}/{1,2}.png", "owl:4"),
@@ -75,6 +77,15 @@ def test_a_tree_is_read(files, expected):
         (f"{BIRDS} unlabeled/1.png", "not classes: unlabeled"),
         (f"train/{BIRDS} extra/{BIRDS}", "give data/"),
         ("{colour,grey}/{finch,owl,wren}/1.png", "give data/colour"),
+        (f"{BIRDS} my_copy/{BIRDS}", "not classes: my_copy"),
+        (f"{{Trainingsdaten,Testdaten}}/{BIRDS}", "parts of a data set"),
+        (f"{{2023,2024}}/{BIRDS}", "parts of a data set"),
+        (f"split{{1,2}}/{{train,test}}/{BIRDS}", "parts of a data set"),
+        ("{amazon,webcam}/images/{bike,desk,mug}/1.png", "parts of a data set"),
+        ("skin_images_part_{1,2}/1.png", "parts of a data set"),
+        (f"plants/train/{BIRDS} test/test/1.png", "give data/plants"),
+        ("{owl,wren}_{train,test}/1.png", "train/CLASS"),
+        ("{train,test}.zip", "Unpack data/test.zip"),
         (f"test/{BIRDS}", "no train split"),
     ],
 )
@@ -123,7 +134,7 @@ def test_oxford_pets_are_read_from_their_names_without_their_masks():
         f"images/{names}.jpg images/pug_3.jpg annotations/trimaps/{names}.png", {"annotations/test.txt": "pug_3 2 1 9"}
     )
     source = following("label_from_name", refusal())
-    assert counts(source) == "Maine_Coon:2 pug:2 | pug:1" and "4 images in a folder of annotations" in told(source)
+    assert counts(source) == "Maine_Coon:2 pug:2 | pug:1" and "4 images made from other images" in told(source)
 
 
 def test_dogs_and_cats_are_read_from_their_names():
@@ -136,10 +147,14 @@ def test_dogs_and_cats_are_read_from_their_names():
 
 
 def test_whatever_could_be_an_image_is_read_or_counted():
-    source = read(tree(f"{BIRDS} owl/download owl/x.dng owl/{{y.jxl,z.mov,.h.png,notes.txt}} stray.png wren/.DS_Store"))
+    source = read(
+        tree(
+            f"{BIRDS} owl/download owl/x.dng owl/{{y.jxl,z.mov,.h.png,notes.txt}} stray.png wren/{{.DS_Store,.old/7.png}}"
+        )
+    )
     assert counts(source) == "owl:3 wren:2"
-    assert all(name in told(source) for name in ("x.dng", "y.jxl", "z.mov", ".h.png", "stray.png"))
-    assert "notes.txt" not in told(source) and "5 left out" in source.summary[1]
+    assert all(name in told(source) for name in ("x.dng", "y.jxl", "z.mov", ".h.png", "stray.png", "7.png"))
+    assert "notes.txt" not in told(source) and "6 left out" in source.summary[1]
 
 
 @given(st.integers(0, 10**6))
@@ -191,7 +206,11 @@ def csv(header, rows=ROWS, more=None):
             },
             SPLIT,
         ),
+        (FLAT, {"a.csv": csv("file,label", [*ROWS, "5.png,owl"]), "b.csv": "file,set\n5.png,test"}, SPLIT),
+        (FLAT, {"a.csv": "file,bus,train,Unlabeled\n1.png,1,0,0\n2.png,0,1,0\n3.png,0,0,1"}, "bus:1 train:1"),
         # Beside class folders
+        (BIRDS, {"history.csv": "epoch,loss\n1,0.9\n2,0.5", "classes.csv": "id,class\n1,owl\n2,wren"}, BOTH),
+        (f"train/{BIRDS} train/owl/3.png val/owl/4.png", {"test.txt": "train/owl/3.png"}, SPLIT),
         (f"{BIRDS} owl/3.png", {"all.csv": "file,class,set\nowl/3.png,0,test\nwren/1.png,1,train"}, SPLIT),
         (f"{BIRDS} owl/3.png", {"split.csv": "file,split\nowl/3.png,val\nowl/1.png,train"}, SPLIT),
         (BIRDS, {"credits.csv": "file,author\nowl/1.png,Ann\nwren/1.png,Ann"}, BOTH),
@@ -217,6 +236,9 @@ def test_a_table_in_a_folder_is_read(files, tables, expected):
         ("anything", "training", "dev"),
         ("is_valid", "False", "True"),
         ("isTest", "0", "1"),
+        ("held_out", "no", "yes"),
+        ("use_for_training", "yes", "no"),
+        ("test", "", "x"),
         ("is_training_image", "1", "0"),
     ],
 )
@@ -231,6 +253,12 @@ def test_a_missing_image_is_not_replaced_by_a_namesake():
     assert str(read().train.pictures[3]) == "data/4.png"
     tree("train/{1,2,3}.png test/4.png", {"train.csv": csv("file,label")}, root="other")
     assert str(read("other").train.pictures[3]) == "other/4.png"
+
+
+def test_a_table_given_by_itself_keeps_a_list_beside_it_and_counts_what_it_omits():
+    tree("images/{1,2,3,4,5,6}.png", {"labels.csv": csv("file,kind", [*ROWS, "5.png,owl"]), "test.txt": "5.png"})
+    source = read("data/labels.csv")
+    assert counts(source) == SPLIT and "6.png" in told(source) and "'kind' is taken for the labels" in told(source)
 
 
 def test_a_column_that_may_be_a_split_is_pointed_out_and_two_that_disagree_are_refused():
@@ -262,6 +290,9 @@ def test_a_table_that_contradicts_the_folders_is_refused_until_one_is_chosen():
     [
         (FLAT, {"labels.csv": csv("file,label"), "labels_old.csv": csv("file,label")}, "both label"),
         ("{a,b}/images/{1,2,3,4}.png", {"labels.csv": csv("file,label")}, "could be any of"),
+        (FLAT, {"boxes.csv": "file,class,xmin\n1.png,owl,3\n1.png,wren,9"}, "each box"),
+        (FLAT, {"metadata.csv": csv("file_name,width")}, "label_column=width"),
+        ("{test,control}/1.png", {"a.csv": "file,label\ntest/1.png,a\ncontrol/1.png,b"}, "split_column=none"),
         (FLAT, {"labels.csv": b"file,label\n1.png,caf\xe9"}, "CSV UTF-8"),
         ("", {f"{name}/train-0.parquet": parquet([0, 1]) for name in ("full", "cropped")}, "a version"),
         ("", {"test-0.parquet": parquet([0, 1])}, "no train split"),

@@ -97,3 +97,30 @@ def test_a_data_frame_and_a_dictionary_of_splits():
         counts(read(frame)) == counts(read({"train": (files[:2], [1, 2]), "val": (files[2:], [1])})) == "1:1 2:1 | 1:1"
     )
     assert "name of a split" in refusal({"owl": files})
+
+
+def test_a_wrapper_that_hides_its_classes_is_pointed_out_and_cannot_merge_them():
+    class Wrapper(Dataset):
+        def __init__(self, inner):
+            self.inner = inner
+
+        def __len__(self):
+            return len(self.inner)
+
+        def __getitem__(self, row):
+            return self.inner[row]
+
+    a, b = (Wrapper(ImageFolder(tree(f"{{{names}}}/1.png", root=names))) for names in ("owl,wren", "heron,tit"))
+    assert "`classes`" in told(read(a)) and "same numbers for different classes" in refusal(a + b)
+    a.classes, b.classes = a.inner.classes, b.inner.classes
+    assert names(read(a + b)) == ["owl", "wren", "heron", "tit"]
+    assert names(read(Subset(hugging_face([1, 0]), [0]))) == ["wren"]
+
+
+def test_pairs_arrays_in_cells_and_things_that_only_resemble_pairs():
+    images = list(np.zeros((2, 4, 4, 3), np.uint8))
+    frame = pd.DataFrame({"pixels": images, "label": ["owl", "wren"], "embedding": list(np.eye(2))})
+    for data in (frame, [("1.png", "owl"), ("2.png", "wren")], (("1.png", "2.png"), ("owl", "wren"))):
+        assert names(read(data)) == ["owl", "wren"]
+    for data in ((images, "ab"), (images, 3)):
+        assert "a label for each" in refusal(data)

@@ -116,6 +116,19 @@ def test_a_deep_image_is_turned_upright():
         assert (np.asarray(to_rgb(encoded(lying, kind, exif=exif)))[..., 0] == RAMP[:4]).all()
 
 
+@pytest.mark.parametrize("mode", ["L", "RGBA", "I;16"])
+def test_an_uncompressed_tiff_on_its_side(mode):
+    values = RAMP[:4].astype(np.uint16) * 257 if mode == "I;16" else RAMP[:4].astype(np.uint8)
+    image = Image.fromarray(values) if mode == "I;16" else Image.fromarray(values).convert(mode)
+    image.transpose(Image.Transpose.ROTATE_90).save("1.tif", tiffinfo={274: 6})
+    assert (np.asarray(to_rgb(Path("1.tif")))[..., 0] == RAMP[:4]).all()
+
+
+def test_a_deep_tiff_whose_zero_is_white():
+    file = deep_tiff(257 * RAMP).replace(struct.pack("<HHIH", 262, 3, 1, 1), struct.pack("<HHIH", 262, 3, 1, 0))
+    assert (np.asarray(to_rgb(file))[..., 0] == 255 - RAMP).all()
+
+
 def swapped_profile():
     """sRGB with its red and blue primaries exchanged, so that the right answer is known exactly."""
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()

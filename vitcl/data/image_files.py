@@ -60,6 +60,7 @@ def open_header(file: Path | bytes) -> ImageFile.ImageFile:
         if image.width * image.height > MAX_PIXELS:
             image.close()
             raise Image.DecompressionBombError
+        image.filename = ""  # or Pillow maps an uncompressed TIFF into memory, and scrambles one that lies on its side
         return image
 
 

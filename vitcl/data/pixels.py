@@ -101,6 +101,8 @@ def _eight_bit(source: Path | bytes | Image.Image, at_least: int | None, renderi
         elif loaded.mode.startswith(("I", "F")):
             values = np.asarray(loaded).view(np.uint32) if stated == (32,) and unsigned else np.asarray(loaded)
             loaded = _from_deep(loaded, values, 12 if stated == (12,) else depth)
+            if tags.get(262) == 0 and not plain:  # WhiteIsZero, which Pillow applies to 8 bits only
+                loaded = loaded.point(lambda value: 255 - value)
         return ImageOps.exif_transpose(loaded)
     finally:
         if not given:

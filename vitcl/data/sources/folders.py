@@ -6,6 +6,7 @@
 __all__ = ['BY_PRODUCT', 'refusal', 'split_on_the_way', 'read_folders', 'read_names']
 
 # %% ../../../nbs/data/sources/06_folders.ipynb #2311121e
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -13,14 +14,17 @@ from pathlib import Path
 from shlex import quote
 
 from ..imageset import class_name
+from .archives import archive_stem
 from vitcl.data.sources.names import (
     holds_images,
     is_by_product,
     is_container,
     is_occasion,
     label_in,
+    mentions_testing,
     plain_split,
     split_in,
+    words,
 )
 from .table import Reason, Row, Split, Table
 from .walking import Folder
@@ -64,8 +68,17 @@ def _is_wrapper(folder: Folder, known: Collection[str]) -> bool:
     return len(inner) > 1 or bool(plain_split(inner[0].name)) or inner[0].name in known or _is_wrapper(inner[0], known)
 
 # %% ../../../nbs/data/sources/06_folders.ipynb #f67a12ab
-def _is_structural(folder: Folder, beside: Collection[str]) -> bool:
+def _names_below(folder: Folder) -> set[str]:
+    """The names of the folders at the first level below `folder` that has several."""
+    while len(folder.folders) == 1 and _nested(folder):
+        folder = folder.folders[0]
+    return {each.name for each in folder.folders}
+
+
+def _is_structural(folder: Folder, beside: set[str]) -> bool:
     name, inner = folder.name, [each for each in folder.folders if not is_occasion(each.name)]
+    if len({below.lower() for below in _names_below(folder)} & beside - {name.lower()}) > 1:
+        return True
     if plain_split(name):
         everyday = name.lower() in ("train", "training", "valid", "evaluation", "dev")
         return bool(inner and _nested(folder)) or not (everyday or (name.lower() == "test" and "train" in beside))
@@ -76,7 +89,7 @@ def _shared_below(folders: Sequence[Folder]) -> list[str]:
     """The names that could be classes, and that each of `folders` has a folder of."""
     if len(folders) < 2 or not all(map(_nested, folders)):
         return []
-    shared = set.intersection(*({each.name for each in folder.folders} for folder in folders))
+    shared = set.intersection(*map(_names_below, folders))
     return sorted(name for name in shared if not (is_occasion(name) or plain_split(name) or is_container(name)))
 
 
@@ -92,12 +105,13 @@ def refusal(problem: str, root: Folder, advice: Sequence[str]) -> DataError:
     return DataError("\n".join([problem, *shown, *advice]))
 
 # %% ../../../nbs/data/sources/06_folders.ipynb #a45e8e3e
-BY_PRODUCT = Reason("image", "in a folder of annotations or outputs")
+BY_PRODUCT = Reason("image", "made from other images, as masks and thumbnails are")
 
 
 def split_on_the_way(parts: Sequence[str], label: str | None = None) -> Split | None:
     """The split that the folders on the way to a file name, if any. A folder named as its `label` is none."""
-    found = {plain_split(part) for part in parts if part != label}
+    own = set(words(label or "")) if parts else set()
+    found = {split for part in parts for split, rest in [split_in(part)] if part != label and rest <= own}
     order: tuple[Split, ...] = ("test", "val", "train")
     return next((split for split in order if split in found), None)
 
@@ -118,12 +132,19 @@ class _Reading:
         return f"{'add' if top is self.root else f'give {quote(str(top.path))} with'} folders_are_classes=true"
 
 
+def _promise(folder: Folder) -> tuple[bool, bool, bool, int]:
+    """How likely a folder is to be the one that holds the classes."""
+    held_out = split_in(folder.name)[0] in ("val", "test")
+    return not is_by_product(folder.name), bool(folder.folders), not held_out, len(folder.images)
+
+
 def _refuse_structure(reading: _Reading, folder: Folder, folders: Sequence[Folder]) -> None:
     names = {each.name.lower() for each in folders}
     odd = [each for each in folders if each.name not in reading.known and _is_structural(each, names)]
     shared = _shared_below(folders)
-    if odd or len(shared) > max(2, len(folders)):
-        meant = max(folders, key=lambda f: (not is_by_product(f.name), bool(f.folders), f in odd, len(f.images)))
+    telling = all(is_occasion(name) for name in names) or any(map(mentions_testing, names))
+    if odd or len(shared) > (1 if telling else max(2, len(folders))):
+        meant = max(folders, key=_promise)
         advice = [f"If the classes are in {meant.name}, give {quote(str(meant.path))}."] if meant.folders else []
         advice += _advice_on_names(meant.images)
         advice.append(f"If {some(each.name for each in folders)} really are the classes, {reading.insisting(folder)}.")
@@ -135,13 +156,27 @@ def _refuse_structure(reading: _Reading, folder: Folder, folders: Sequence[Folde
         reading.table.notes.append(f"These folders are taken as classes, not as splits: {some(doubtful)}.")
 
 
+def _by_products(folder: Folder) -> set[Path]:
+    """The images below `folder` that lie in a folder of annotations, or are named as the mask of a neighbour."""
+    found = set[Path]()
+    for each in folder.descend():
+        found.update(each.images if each is not folder and is_by_product(each.name) else ())
+        stems = {image.stem for image in each.loose}
+        for image in each.loose:
+            if (mask := re.fullmatch(r"(.+)[._-](mask|seg|segmentation|gt)(_\d+)?", image.stem)) and mask[1] in stems:
+                found.add(image)
+    return found
+
+
 def _read_classes(reading: _Reading, folder: Folder, folders: Sequence[Folder], split: Split | None) -> None:
     if not reading.insist:
         _refuse_structure(reading, folder, folders)
     for each in folders:
         depth = len(each.path.parts)
-        for image in each.images:
-            below = split_on_the_way(image.parts[depth:-1]) if split in (None, "train") else None
+        masks = set() if reading.insist else _by_products(each)
+        reading.table.leave_out(BY_PRODUCT, (image for image in each.images if image in masks) if masks else ())
+        for image in (image for image in each.images if not masks or image not in masks):
+            below = split_on_the_way(image.parts[depth:-1], each.name) if split in (None, "train") else None
             reading.table.rows.append(Row(image, each.name, below or split or "train"))
     reading.known |= {each.name for each in folders}
     if empty := [each.name for each in folder.entries if isinstance(each, Folder) and not each.images]:
@@ -154,7 +189,11 @@ def _read_unlabelled(reading: _Reading, folder: Folder, split: Split | None, out
         return
     advice = _advice_on_names(folder.loose)
     advice.append("Put the images in a folder for each class, or put a table of file names and labels beside them.")
-    if folder.loose and outer:
+    if packed := [file for each in reading.root.descend() for file in each.others if archive_stem(file) != file.name]:
+        advice.insert(0, f"Archives inside the data are not opened. Unpack {some(packed, 3)}, or give one by itself.")
+    if folder.loose and len(reading.level.folders) > 2 and reading.level is outer:
+        advice.append("If each folder is one split of one class, arrange them as train/CLASS and test/CLASS.")
+    elif folder.loose and outer:
         advice.append(f"If '{folder.name}' really is a class, {reading.insisting(outer)}.")
     elif folder.loose:
         advice.append(f"If '{folder.name}' is one class, give a folder that holds it.")
@@ -212,9 +251,10 @@ def read_folders(root: Folder, insist: bool = False, known: Collection[str] = ()
 def read_names(root: Folder, rule: bool | str) -> Table:
     """The table that the names of a tree's files give."""
     table, depth = Table("labels in file names", used={"label_from_name"}), len(root.path.parts)
+    masks = _by_products(root)
     for image in root.images:
         label, parts = label_in(image.stem, rule), image.parts[depth:-1]
-        if any(map(is_by_product, parts)):
+        if image in masks:
             table.leave_out(BY_PRODUCT, [image])
         else:
             marks = [split_in(part)[0] or "" for part in parts if part != label]

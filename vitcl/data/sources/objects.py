@@ -7,7 +7,7 @@ __all__ = ['NO_FILES', 'image_of', 'rows_in', 'sheet_of', 'read_object']
 
 # %% ../../../nbs/data/sources/16_objects.ipynb #2a942098
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,8 +16,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from PIL import Image
 from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Subset
 
+from ..image_files import SUFFIXES
 from ..imageset import class_name
 from .columns import IMAGE_NAMES, LABEL_NAMES, Sheet, squeezed
 from .locating import Locator
@@ -76,9 +78,20 @@ def image_of(dataset: Any, row: int) -> Any:
     return Path(image) if isinstance(image, str) else image
 
 # %% ../../../nbs/data/sources/16_objects.ipynb #b93e7393
+def _classes(dataset: Any) -> Sequence[Any]:
+    sheet = sheet_of(dataset)
+    return next(iter(sheet.classes.values()), ()) if sheet else getattr(dataset, "classes", ())
+
+
+def _wrapped_classes(dataset: Any) -> tuple[Any, ...]:
+    """The classes of a data set that `dataset` holds, if it has none of its own."""
+    inner = [each for each in getattr(dataset, "__dict__", {}).values() if isinstance(each, Dataset)]
+    return tuple(_classes(dataset)) or (_wrapped_classes(inner[0]) if inner else ())
+
+
 def _class_names(dataset: Any, rows: list[int], labels: list[str]) -> list[str]:
     """The names for the `labels` that these `rows` of one innermost data set have given."""
-    names = {str(index): class_name(name) for index, name in enumerate(getattr(dataset, "classes", ()))}
+    names = {str(index): class_name(name) for index, name in enumerate(_classes(dataset))}
     if getattr(dataset, "target_transform", None) is not None:
         stored = getattr(dataset, "targets", None)
         if stored is None or not all(label.lstrip("-").isdecimal() for label in labels):
@@ -107,18 +120,43 @@ def _read_torch(dataset: Any) -> Table:
         inner, place = _origin(dataset, row)
         parts.setdefault(id(inner), []).append((row, inner, place, label))
     named: dict[int, str] = {}
+    unnamed = [part[0][1] for part in parts.values() if not len(_classes(part[0][1]))]
+    wrapped = {classes for classes in map(_wrapped_classes, unnamed) if classes}
+    advice = "Give the wrapper the `classes` attribute of the data set that it wraps."
+    if len(wrapped) > 1:
+        raise DataError(f"The parts of this Dataset use the same numbers for different classes. {advice}")
     for part in parts.values():
         rows, inners, places, labels = zip(*part, strict=True)
         named |= dict(zip(rows, _class_names(inners[0], list(places), list(labels)), strict=True))
-    return Table("a torch Dataset", [Row(partial(image_of, dataset, row), named[row]) for row in sorted(named)])
+    notes = [f"The Dataset's classes are known by their numbers. To use their names: {advice}"] if wrapped else []
+    return Table("a torch Dataset", [Row(partial(image_of, dataset, r), named[r]) for r in sorted(named)], notes=notes)
 
 # %% ../../../nbs/data/sources/16_objects.ipynb #39b5a4cc
+def _is_pixels(item: Any) -> bool:
+    return (
+        isinstance(item, bytes | Image.Image)
+        or getattr(item, "ndim", 0) > 1
+        or (isinstance(item, dict) and "bytes" in item)
+    )
+
+
+def _is_pair(item: Any) -> bool:
+    """Whether `item` is an image and its label."""
+    if not (isinstance(item, tuple) and len(item) == 2):
+        return False
+    image, label = (_is_pixels(each) or Path(str(each)).suffix.lower() in SUFFIXES for each in item)
+    return image and not label
+
+
 def sheet_of(data: Any) -> Sheet | None:
     """The sheet of a Hugging Face `Dataset` or a `DataFrame`. Other objects have none."""
     if isinstance(data, pd.DataFrame):
         frame = data.rename(columns=str).astype(object)
         frame = frame.where(frame.notna(), None)
-        return Sheet(Path("the DataFrame"), list(frame.columns), lambda name: frame[name].tolist())
+        embedded = [name for name, cells in frame.items() if len(cells) and _is_pixels(cells.iloc[0])]
+        return Sheet(
+            Path("the DataFrame"), list(frame.columns), lambda name: frame[name].tolist(), list(map(str, embedded))
+        )
     if "datasets" in sys.modules and isinstance(data, sys.modules["datasets"].Dataset):
         table = data.with_format("arrow")
         return arrow_sheet(
@@ -136,6 +174,8 @@ def _read_splits(data: Mapping[Any, Any], settings: ReadingSettings) -> Table:
         raise DataError(
             f"None of {some(map(repr, data))} is the name of a split. Pass the one that is meant, by itself."
         )
+    if any(isinstance(data[key], str | Path) for key in splits):
+        raise DataError("A dictionary of splits holds data sets, not paths. Give the training path, and test=PATH.")
     if all(sheets := [sheet_of(data[key]) for key in splits]):
         marked = [replace(sheet, split=split) for sheet, split in zip(sheets, splits.values(), strict=True) if sheet]
         table = read_sheets(marked, settings, NO_FILES)
@@ -157,11 +197,15 @@ def read_object(data: Any, settings: ReadingSettings) -> Table:
             return _read_splits(data, settings)
         case Dataset():
             return _read_torch(data)
-        case (pictures, labels) if not isinstance(pictures, str):
+        case [_, *_] if all(map(_is_pair, data)):
+            return read_object(tuple(map(list, zip(*data, strict=True))), settings)
+        case (pictures, labels) if all(isinstance(each, Iterable) and not isinstance(each, str) for each in data):
             files, names = [Path(item) if isinstance(item, str) else item for item in pictures], list(labels)
             if len(files) != len(names):
                 raise DataError(f"There are {len(files)} images but {len(names)} labels.")
             return Table(
                 "images and labels", [Row(file, class_name(name)) for file, name in zip(files, names, strict=True)]
             )
-    raise DataError(f"A {type(data).__name__} is not data. Give a path, a Dataset or (images, labels).")
+    raise DataError(
+        f"A {type(data).__name__} is not data. Give a path, a Dataset, or (images, labels) with a label for each."
+    )

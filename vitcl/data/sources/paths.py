@@ -6,12 +6,13 @@
 __all__ = ['read_path']
 
 # %% ../../../nbs/data/sources/15_paths.ipynb #ffd2a9d5
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from shlex import quote
 
-from .columns import Sheet
+from ..image_files import SUFFIXES
+from .columns import Sheet, mostly, names_files
 from .folders import read_folders, read_names
 from .locating import Locator
 from .names import holds_images
@@ -19,10 +20,23 @@ from .sheets import choose_columns, read_sheets, rows_of
 from .split_lists import apply_split_lists, mark
 from .table import ReadingSettings, Reason, Table
 from .table_files import TABLE_SUFFIXES, find_sheets, is_about_images, sheets_in
-from .walking import Folder, walk
+from .walking import DOCUMENT, Folder, walk
 from ...errors import DataError, some
 
 # %% ../../../nbs/data/sources/15_paths.ipynb #b73cb85a
+def _identifies_images(sheet: Sheet, images: int, locator: Locator) -> bool:
+    """Whether a column names images. Numbers do so by chance, as in a log, unless each names one and all are there."""
+    for name in sheet.plain:
+        if not all(str(cell).isdecimal() for cell in sheet.cells(name)):
+            found = names_files(sheet, name, locator)
+        else:
+            whole = len(sheet.cells(name)) >= images or sheet.split in ("val", "test")
+            found = whole and mostly(sheet.cells(name), lambda cell: len(locator.find(cell, sheet.file.parent)) == 1)
+        if found:
+            return True
+    return False
+
+
 def _consult(table: Table, sheets: Sequence[Sheet], settings: ReadingSettings, locator: Locator) -> None:
     """Take the splits from `sheets` for a `table` that has its labels, and raise if their labels contradict it."""
     ours = {row.picture: row.label for row in table.rows if isinstance(row.picture, Path)}
@@ -30,7 +44,8 @@ def _consult(table: Table, sheets: Sequence[Sheet], settings: ReadingSettings, l
     table.used |= {"image_column", "split_column"} if sheets else set()
     for sheet in sheets:
         columns = choose_columns(sheet, settings, locator)
-        rows = rows_of(columns, settings, locator, labelled=columns.stated and not insists)
+        compared = columns.stated and not insists
+        rows = rows_of(columns, settings, locator, compared) if compared or columns.split or sheet.split else []
         files = [(row.picture, row) for row in rows if isinstance(row.picture, Path)]
         pairs = {(row.label, ours[file]) for file, row in files if row.label and ours.get(file)}
         lone = len(set(ours.values())) == 1 and len(columns.labels) == 1 and not insists
@@ -41,11 +56,22 @@ def _consult(table: Table, sheets: Sequence[Sheet], settings: ReadingSettings, l
                 f"Add {quote(f'label_column={columns.labels[0]}')} to use the table, "
                 "or folders_are_classes=true to use the folders."
             )
-        if columns.split or sheet.split:
+        if (columns.split or sheet.split) and any(row.split != "train" for row in rows):
             mark(table, ((file, row.split) for file, row in files))
             table.layout += f", split by {sheet.file.name}"
-        elif not (columns.stated or insists):
+        elif not (columns.stated or columns.split or insists):
             table.notes.append(f"The table {sheet.file} is not used. If it has the labels, name their label_column.")
+
+
+def _note_unlisted(table: Table, images: Iterable[Path]) -> None:
+    listed = {row.picture for row in table.rows if isinstance(row.picture, Path)}
+    table.leave_out(Reason("image", "that no table lists"), (image for image in images if image not in listed))
+
+
+def _has_labels(sheet: Sheet, settings: ReadingSettings, locator: Locator) -> bool:
+    if settings.label_column:
+        return bool(sheet.named([settings.label_column]))
+    return bool(choose_columns(sheet, settings, locator).labels)
 
 
 def _from_sheets(root: Folder, sheets: Sequence[Sheet], settings: ReadingSettings, locator: Locator) -> Table:
@@ -53,10 +79,20 @@ def _from_sheets(root: Folder, sheets: Sequence[Sheet], settings: ReadingSetting
         spare, sheets = [sheet for sheet in sheets if not sheet.split], [sheet for sheet in sheets if sheet.split]
     else:
         spare = []
-    table = read_sheets(sheets, settings, locator)
+    labelled = [sheet for sheet in sheets if sheet.split in ("val", "test") or _has_labels(sheet, settings, locator)]
+    labelled = labelled if any(sheet.split in (None, "train") for sheet in labelled) else list(sheets)
+    table = read_sheets(labelled, settings, locator)
+    for sheet in (sheet for sheet in (*sheets, *spare) if sheet not in labelled and not sheet.embedded):
+        columns = choose_columns(sheet, settings.model_copy(update={"label_column": None}), locator)
+        if columns.split:
+            rows = rows_of(columns, settings, locator, labelled=False)
+            mark(table, ((row.picture, row.split) for row in rows if isinstance(row.picture, Path)))
+            table.layout += f", split by {sheet.file.name}"
+        elif sheet not in spare:
+            like = f" Its column '{columns.like_splits[0]}' looks like a split." if columns.like_splits else ""
+            table.notes.append(f"The table {sheet.file} is not used.{like}")
     table.leave_out(Reason("table", "of no split, beside those of the splits"), (sheet.file for sheet in spare))
-    listed = {row.picture for row in table.rows if isinstance(row.picture, Path)}
-    table.leave_out(Reason("image", "that no table lists"), (image for image in root.images if image not in listed))
+    _note_unlisted(table, root.images)
     return table
 
 
@@ -78,7 +114,10 @@ def _read_tree(root: Folder, settings: ReadingSettings, known: Sequence[str]) ->
     if table is None:
         table = _from_sheets(root, sheets, settings, locator)
     else:
-        _consult(table, [sheet for sheet in sheets if not sheet.embedded], settings, locator)
+        sheets = [
+            sheet for sheet in sheets if not sheet.embedded and _identifies_images(sheet, len(table.rows), locator)
+        ]
+        _consult(table, sheets, settings, locator)
 
     read = [sheet.file for sheet in sheets]
     if settings._ignores_splits:
@@ -109,4 +148,11 @@ def read_path(path: Path, settings: ReadingSettings, known: Sequence[str] = ()) 
         raise DataError(f"{path} is a single file. Give a folder of class folders, an archive, or a table of labels.")
     sheets, locator = sheets_in(path), Locator(cache(lambda: _images_around(path)))
     about_images = [sheet for sheet in sheets if len(sheets) > 1 and is_about_images(sheet, locator)]
-    return read_sheets(about_images or sheets[:1], settings, locator)
+    table = read_sheets(about_images or sheets[:1], settings, locator)
+    folders = sorted({row.picture.parent for row in table.rows if isinstance(row.picture, Path)})
+    files = (file for folder in folders for file in sorted(folder.glob("[!.]*")))
+    _note_unlisted(table, (file for file in files if file.suffix.lower() in SUFFIXES))
+    if not (settings._ignores_splits or sheets[0].embedded):
+        beside = Folder(path.parent, others=dict.fromkeys(sorted(path.parent.glob("*.txt")), DOCUMENT))
+        apply_split_lists(table, beside, beside, locator, [path])
+    return table

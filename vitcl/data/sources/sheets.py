@@ -20,8 +20,10 @@ from vitcl.data.sources.columns import (
     blank,
     guessed_labels,
     image_column,
+    one_hot_labels,
     split_column,
     splits_of,
+    squeezed,
     stated_labels,
     truth,
 )
@@ -49,11 +51,10 @@ def choose_columns(sheet: Sheet, settings: ReadingSettings, locator: Locator) ->
     """The columns of `sheet`. It may have none of labels."""
     image = image_column(sheet, settings, locator)
     free = [name for name in sheet.plain if name != image]
-    label = stated_labels(sheet, settings, free)
-    split, like_splits = split_column(sheet, settings, [name for name in free if name != label])
-    free = [name for name in free if name not in (label, split, *like_splits)]
-    labels = [label] if label else guessed_labels(sheet, free)
-    return Columns(sheet, image, labels, split, bool(label) or len(labels) > 1, free, like_splits)
+    stated = [label] if (label := stated_labels(sheet, settings, free)) else one_hot_labels(sheet, free)
+    split, like_splits = split_column(sheet, settings, [name for name in free if name not in stated])
+    free = [name for name in free if name not in (*stated, split, *like_splits)]
+    return Columns(sheet, image, stated or guessed_labels(sheet, free), split, bool(stated), free, like_splits)
 
 # %% ../../../nbs/data/sources/09_sheets.ipynb #494bbb22
 _RUNS_OVER = "a path or label runs over several lines. Look above for a quote that is not closed"
@@ -78,7 +79,9 @@ def _label(columns: Columns, cells: Sequence[Any], split: Split) -> str | None:
         if cell not in range(-1, len(names)):
             raise DataError(f"its label {cell} is outside its {len(names)} classes")
         return names[cell] if cell >= 0 else None
-    return None if cell == -1 and split != "train" and columns.sheet.embedded else class_name(cell).strip()
+    name = class_name(cell).strip()
+    hidden = name == "-1" and split != "train" and columns.sheet.embedded
+    return None if hidden or (len(cells) > 1 and name.lower() in ("unlabeled", "unlabelled")) else name
 
 
 def _picture(cell: Any, sheet: Sheet, locator: Locator, split: Split = "train", label: str | None = None) -> Picture:
@@ -157,6 +160,19 @@ def _layout(chosen: Sequence[Columns], names: Sequence[str]) -> str:
     return f"{some(dict.fromkeys(names), 3)}, with images in '{first.image}', labels in {labels}{splits}"
 
 
+def _refuse_doubts(columns: Columns, rows: Sequence[Row]) -> None:
+    """Raise for a table of boxes, or if the names of folders alone would keep a whole class from training."""
+    sheet, files = columns.sheet, [row.picture for row in rows if isinstance(row.picture, Path)]
+    if len(set(files)) < len(files) and not {"xmin", "x1", "bbox", "xcenter"}.isdisjoint(map(squeezed, sheet.names)):
+        raise DataError(f"{sheet.file} has a row for each box in an image. vitcl needs one label for each image.")
+    lost = {row.label for row in rows if row.label} - {row.label for row in rows if row.split == "train"}
+    if lost and not (columns.split or sheet.split) and any(row.split == "train" for row in rows):
+        raise DataError(
+            f"In {sheet.file}, every image of {some(sorted(lost))} lies in a folder that is named like a test split.\n"
+            "If those folders are no split, add split_column=none. If they are, give the table a split column."
+        )
+
+
 def read_sheets(sheets: Sequence[Sheet], settings: ReadingSettings, locator: Locator) -> Table:
     """The table that `sheets` make together."""
     chosen: list[Columns] = []
@@ -177,11 +193,19 @@ def read_sheets(sheets: Sequence[Sheet], settings: ReadingSettings, locator: Loc
         for file in (row.picture for row in rows if row.split == "train" and isinstance(row.picture, Path)):
             if (owner := owners.setdefault(file, sheet)) is not sheet:
                 raise DataError(f"{owner.file} and {sheet.file} both label {file}. Give the table that is meant.")
+        _refuse_doubts(columns, rows)
+        if not (columns.split or sheet.split) and any(row.split != "train" for row in rows):
+            table.layout += ", splits by folder"
         table.rows += rows
         if listed := sheet.classes.get(next(iter(columns.labels), "")):
             table.classes, table.declared = table.classes + listed, True
         elif sheet.embedded:
             table.classes += sorted({row.label for row in rows if row.label}, key=natural)
+    if not (chosen[0].stated or chosen[0].sheet.embedded):
+        guess = chosen[0].labels[0]
+        table.notes.append(
+            f"'{guess}' is taken for the labels, as the only column that could be. label_column chooses."
+        )
     for name in dict.fromkeys(name for columns in chosen for name in columns.like_splits):
         table.notes.append(
             f"The column '{name}' looks like a split, and is not used. "

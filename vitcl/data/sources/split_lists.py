@@ -57,8 +57,6 @@ def apply_split_lists(
     table: Table, root: Folder, level: Folder, locator: Locator, read: Sequence[Path] = ()
 ) -> list[Path]:
     """Mark the rows that lists not yet `read` hold out, and give those lists. The classes lie in `level`."""
-    if any(row.split != "train" for row in table.rows):
-        return []
     files = [
         file
         for folder in root.descend()
@@ -72,7 +70,7 @@ def apply_split_lists(
     if lists:
         mark(table, ((image, splits[file]) for file, images in lists.items() for image in images))
         table.layout += f", split by {some((file.name for file in lists), 3)}"
-    elif suspects:
+    elif suspects and all(row.split == "train" for row in table.rows):
         problem = f"{some(suspects, 3)} may say which images are for testing, in a form that vitcl does not read."
         if not all(file.is_relative_to(level.path) for file in suspects):
             raise DataError(

@@ -48,7 +48,8 @@ def _require_one_whole_set(sheets: Sequence[Sheet]) -> None:
     for (_, expected), files in shards.items():
         if len(files) != int(expected):
             raise DataError(f"Expected {int(expected)} files like {files[0]}, but found {len(files)}.")
-    folders = {sheet.file.parent for sheet in sheets if sheet.embedded and sheet.split in (None, "train")}
+    trained = "train" if any(sheet.split == "train" for sheet in sheets) else None
+    folders = {sheet.file.parent for sheet in sheets if sheet.embedded and sheet.split == trained}
     if len(versions := sorted({f.parent if plain_split(f.name) else f for f in folders if "=" not in f.name})) > 1:
         shown = some(quote(str(folder)) for folder in versions)
         raise DataError(f"These folders each hold a version of the data: {shown}. Give the one that is meant.")
@@ -72,7 +73,8 @@ def find_sheets(root: Folder, locator: Locator) -> tuple[list[Sheet], list[DataE
                 continue
             marks = [split_in(part)[0] or "" for part in (*folder.path.relative_to(root.path).parts, file.stem)]
             for sheet in found:
-                sheet.split = sheet.split or split_on_the_way(marks)
+                if "partition" not in words(file.stem):  # as in eval_partition.csv, which gives every image's split
+                    sheet.split = sheet.split or split_on_the_way(marks)
             sheets += found
     sheets = [sheet for sheet in sheets if sheet.embedded] or sheets
     _require_one_whole_set(sheets)

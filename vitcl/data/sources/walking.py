@@ -19,13 +19,14 @@ from ...errors import DataError, some
 
 # %% ../../../nbs/data/sources/05_walking.ipynb #c983fa12
 _LITTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "thumbs.db", "desktop.ini"}
+_LITTER |= {".ipynb_checkpoints", ".thumbs", ".thumbnails", ".appledouble"}
 _DOCUMENTS = frozenset(
     """.txt .md .rst .csv .tsv .xlsx .json .jsonl .xml .yaml .yml .toml .ini .cfg .html .log .py .ipynb .sh .m .mat
     .parquet .arrow .xmp .aae .lock .cff .bib""".split()
 )
 DOCUMENT = Reason("file", "of text or tables", quiet=True)
 FOREIGN = Reason("file", "in a format that vitcl does not read")
-HIDDEN = Reason("image", "with a name that begins with a dot")
+HIDDEN = Reason("image", "hidden by a name that begins with a dot")
 
 
 def _reason(entry: os.DirEntry[str]) -> Reason | None:
@@ -98,8 +99,11 @@ def walk(path: Path, _above: frozenset[Path] = frozenset()) -> Folder:
     folder = Folder(path)
     if (real := path.resolve()) not in _above:  # or it is a link back to a folder that we are inside
         for entry in _entries(path):
-            if entry.is_dir():
-                folder.entries += [] if entry.name[0] == "." else [walk(path / entry.name, _above | {real})]
+            if entry.is_dir() and entry.name[0] == ".":
+                hidden = (path / entry.name).glob("[!.]*")
+                folder.others |= {file: HIDDEN for file in sorted(hidden) if file.suffix.lower() in SUFFIXES}
+            elif entry.is_dir():
+                folder.entries.append(walk(path / entry.name, _above | {real}))
             elif reason := _reason(entry):
                 folder.others[path / entry.name] = reason
             else:
