@@ -18,7 +18,7 @@ every_format = pytest.mark.parametrize("saved", EXPECTED, ids=lambda folder: fol
 @pytest.mark.parametrize(
     "model",
     [folder / "models" / name for folder in EXPECTED for name in EXPECTED[folder]["scores"]],
-    ids=lambda p: p.name,
+    ids=lambda p: f"{p.parent.parent.name}-{p.name}",
 )
 def test_a_saved_model_predicts_as_it_did_and_learns_on(model, digits):
     shutil.copytree(model.parent.parent / "backbone", "backbone")
@@ -43,10 +43,9 @@ def test_a_saved_run_is_recognised_continued_and_reported(saved, cli):
     assert cli("report", "old/study", "old/unfinished").returncode == 0 and Path("comparison.html").exists()
 
 
-@every_format
-def test_the_resnets_keep_their_layout(saved):
+def test_the_resnets_keep_their_layout():
     """Their weights are too large to keep here."""
-    for name, layout in EXPECTED[saved]["layouts"].items():
+    for name, layout in EXPECTED[FIXTURES / "format-1"]["layouts"].items():
         tensors = ResNet(name).state_dict()
         assert [
             f"{key} {'x'.join(map(str, tensors[key].shape))}" for key in tensors if key.endswith("weight")

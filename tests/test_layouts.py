@@ -33,6 +33,7 @@ BOTH, SPLIT = "owl:2 wren:2", "owl:2 wren:2 | owl:1"
         (f"train/{BIRDS} test/4.png valid/owl/3.png", SPLIT),
         (f"train/{BIRDS} test/{{3,4}}.png", BOTH),
         (f"train/{BIRDS} output/log.txt", BOTH),
+        (f"{{train,trainval}}/{BIRDS} {{val,trainval}}/owl/3.png", SPLIT),
         ("{owl,wren}/train/{1,2}.png owl/test/3.png", SPLIT),
         (f"{BIRDS} owl/test/3.png", SPLIT),
         ("tiny/train/{owl,wren}/images/{1,2}.JPEG tiny/{val,test}/images/3.JPEG tiny/val/val_annotations.txt", BOTH),
@@ -149,7 +150,8 @@ def test_dogs_and_cats_are_read_from_their_names():
 def test_whatever_could_be_an_image_is_read_or_counted():
     source = read(
         tree(
-            f"{BIRDS} owl/download owl/x.dng owl/{{y.jxl,z.mov,.h.png,notes.txt}} stray.png wren/{{.DS_Store,.old/7.png}}"
+            f"{BIRDS} owl/download owl/x.dng owl/{{y.jxl,z.mov,.h.png,notes.txt}} stray.png "
+            "wren/{.DS_Store,.old/7.png}"
         )
     )
     assert counts(source) == "owl:3 wren:2"
@@ -213,6 +215,7 @@ def csv(header, rows=ROWS, more=None):
         (f"train/{BIRDS} train/owl/3.png val/owl/4.png", {"test.txt": "train/owl/3.png"}, SPLIT),
         (f"{BIRDS} owl/3.png", {"all.csv": "file,class,set\nowl/3.png,0,test\nwren/1.png,1,train"}, SPLIT),
         (f"{BIRDS} owl/3.png", {"split.csv": "file,split\nowl/3.png,val\nowl/1.png,train"}, SPLIT),
+        (f"{BIRDS} owl/3.png", {"test.csv": "owl/3.png,owl"}, SPLIT),
         (BIRDS, {"credits.csv": "file,author\nowl/1.png,Ann\nwren/1.png,Ann"}, BOTH),
         (BIRDS, {"answers.csv": "path,label,score\nowl/1.png,wren,0.5\nwren/1.png,wren,0.9"}, BOTH),
         (BIRDS, {"classes.csv": "class,latin\nowl,Strix", "old.csv": b"caf\xe9"}, BOTH),

@@ -142,7 +142,7 @@ def _refuse_structure(reading: _Reading, folder: Folder, folders: Sequence[Folde
     names = {each.name.lower() for each in folders}
     odd = [each for each in folders if each.name not in reading.known and _is_structural(each, names)]
     shared = _shared_below(folders)
-    telling = all(is_occasion(name) for name in names) or any(map(mentions_testing, names))
+    telling = len(names) < len(folders) or all(map(is_occasion, names)) or any(map(mentions_testing, names))
     if odd or len(shared) > (1 if telling else max(2, len(folders))):
         meant = max(folders, key=_promise)
         advice = [f"If the classes are in {meant.name}, give {quote(str(meant.path))}."] if meant.folders else []
@@ -226,6 +226,8 @@ def _read(reading: _Reading, folder: Folder, split: Split | None = None, outer: 
     table.leave_out(Reason("image", "outside any class folder"), folder.loose)
     familiar = all(each.name in reading.known and not _nested(each) for each in folders)
     if not (split or familiar) and (splits := _split_folders(folders, reading.insist)):
+        if sum(split == "train" for split in splits.values()) > 1:  # then trainval only repeats the others
+            splits = {each: split for each, split in splits.items() if "trainval" not in "".join(words(each.name))}
         outside = (image for each in folders if each not in splits for image in each.images)
         table.leave_out(Reason("image", "outside the splits"), outside)
         in_turn = sorted(splits, key=lambda each: splits[each] != "train")

@@ -107,7 +107,7 @@ def _read_tree(root: Folder, settings: ReadingSettings, known: Sequence[str]) ->
             table, level = read_folders(root, insists, known)
         except DataError as refusal:
             if insists or not sheets:
-                raise DataError("\n".join(map(str, [refusal, *errors[:3]]))) from None
+                raise DataError("\n".join(map(str, [refusal, *list(errors.values())[:3]]))) from None
         lone = table is not None and len({row.label for row in table.rows}) == 1
         if lone and not insists and any(choose_columns(sheet, settings, locator).stated for sheet in sheets):
             table, level = None, root  # its one folder only holds the images
@@ -124,7 +124,7 @@ def _read_tree(root: Folder, settings: ReadingSettings, known: Sequence[str]) ->
         table.used.add("split_column")
     else:
         read += apply_split_lists(table, root, level, locator, read)
-    table.notes += [f"A table is not used. {error}" for error in errors[:3]]
+    table.notes += [f"A table is not used. {error}" for file, error in errors.items() if file not in read][:3]
     for folder in root.descend():
         for file, reason in folder.others.items():
             table.leave_out(reason, [] if file in read else [file])

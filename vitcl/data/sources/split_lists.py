@@ -45,7 +45,8 @@ def mark(table: Table, marks: Iterable[tuple[Path, Split]]) -> None:
     ]
 
 # %% ../../../nbs/data/sources/14_split_lists.ipynb #f489af93
-_LIST_SUFFIXES = (".txt", ".json", ".mat", ".csv", ".tsv", ".xlsx", ".xml")
+_TEXTS = (".txt", ".csv", ".tsv")
+_LIST_SUFFIXES = (*_TEXTS, ".json", ".mat", ".xlsx", ".xml")
 
 
 def _is_sidecar(file: Path) -> bool:
@@ -64,7 +65,7 @@ def apply_split_lists(
         if file.suffix.lower() in _LIST_SUFFIXES and file not in read and not _is_sidecar(file)
     ]
     splits = {file: split for file in files if (split := split_in(file.stem)[0]) in ("val", "test") and split}
-    lists = {file: images for file in splits if file.suffix.lower() == ".txt" and (images := _listed(file, locator))}
+    lists = {file: images for file in splits if file.suffix.lower() in _TEXTS and (images := _listed(file, locator))}
     suspects = [file for file in files if file in splits or not {"split", "splits"}.isdisjoint(words(file.stem))]
     table.used |= {"split_column"} if suspects else set()
     if lists:

@@ -55,9 +55,9 @@ def _require_one_whole_set(sheets: Sequence[Sheet]) -> None:
         raise DataError(f"These folders each hold a version of the data: {shown}. Give the one that is meant.")
 
 
-def find_sheets(root: Folder, locator: Locator) -> tuple[list[Sheet], list[DataError]]:
+def find_sheets(root: Folder, locator: Locator) -> tuple[list[Sheet], dict[Path, DataError]]:
     """The sheets in a tree that are about its images, and the errors of any tables that could not be read."""
-    sheets, errors = [], []
+    sheets, errors = [], {}
     for folder in root.descend():
         files = [file for file in folder.others if file.suffix.lower() in TABLE_SUFFIXES and file.name[0] not in ".~"]
         files = [file for file in files if file.suffix != ".txt" and not re.match(r"cache-.*\.arrow", file.name)]
@@ -69,7 +69,7 @@ def find_sheets(root: Folder, locator: Locator) -> tuple[list[Sheet], list[DataE
             except DataError as error:
                 if file.suffix.lower() in COLUMNAR and (split_in(file.stem)[0] or not root.images):
                     raise
-                errors.append(error)
+                errors[file] = error
                 continue
             marks = [split_in(part)[0] or "" for part in (*folder.path.relative_to(root.path).parts, file.stem)]
             for sheet in found:
