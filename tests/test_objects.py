@@ -122,5 +122,4 @@ def test_pairs_arrays_in_cells_and_things_that_only_resemble_pairs():
     frame = pd.DataFrame({"pixels": images, "label": ["owl", "wren"], "embedding": list(np.eye(2))})
     for data in (frame, [("1.png", "owl"), ("2.png", "wren")], (("1.png", "2.png"), ("owl", "wren"))):
         assert names(read(data)) == ["owl", "wren"]
-    for data in ((images, "ab"), (images, 3)):
-        assert "a label for each" in refusal(data)
+    assert "a label for each" in refusal((images, 3)) and "Each letter" in told(read((images, "ab")))
