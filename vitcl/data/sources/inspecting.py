@@ -25,21 +25,22 @@ def _splits(source: Source) -> dict[str, ImageSet]:
     return {split: images for split, images in found.items() if images}
 
 
-def _size(picture: Picture) -> Hashable:
-    with suppress(OSError):
-        return (
-            picture.stat().st_size if isinstance(picture, Path) else len(picture) if isinstance(picture, bytes) else 0
-        )
-    return None
+def _glimpse(picture: Picture) -> Hashable:
+    """Something that copies share, and that is quick to find."""
+    if isinstance(picture, Path):
+        with suppress(OSError), picture.open("rb") as file:
+            file.seek((size := picture.stat().st_size) // 2)
+            return size, hash(file.read(4096))
+    return len(picture) if isinstance(picture, bytes) else None
 
 
 def _copies(source: Source) -> Iterator[list[dict[str, str]]]:
     """Each group of identical images that spans classes or splits."""
-    by_size = defaultdict(list)
+    alike = defaultdict(list)
     for split, images in _splits(source).items():
         for row, picture in enumerate(images.pictures):
-            by_size[_size(picture)].append((split, images, row))
-    for group in by_size.values():
+            alike[_glimpse(picture)].append((split, images, row))
+    for group in alike.values():
         by_key = defaultdict(list)
         for split, images, row in group if len(group) > 1 else ():
             with suppress(DataError):
