@@ -114,7 +114,7 @@ def _tell_all(lines: Sequence[str]) -> None:
 
 PER_LESSON = (*ReadingSettings.model_fields, "skip_unreadable")
 
-
+# %% ../../nbs/workflow/07_learner.ipynb #d0768c77
 class _Lessons(_Core):
     def _reading(self, given: Mapping[str, Any]) -> MethodSettings:
         """The learner's settings for reading data, as the keywords `given` to one call change them."""

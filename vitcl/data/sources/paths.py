@@ -62,7 +62,7 @@ def _consult(table: Table, sheets: Sequence[Sheet], settings: ReadingSettings, l
         elif not (columns.stated or columns.split or insists):
             table.notes.append(f"The table {sheet.file} is not used. If it has the labels, name their label_column.")
 
-
+# %% ../../../nbs/data/sources/15_paths.ipynb #634ff048
 def _note_unlisted(table: Table, images: Iterable[Path]) -> None:
     listed = {row.picture for row in table.rows if isinstance(row.picture, Path)}
     table.leave_out(Reason("image", "that no table lists"), (image for image in images if image not in listed))
@@ -95,7 +95,7 @@ def _from_sheets(root: Folder, sheets: Sequence[Sheet], settings: ReadingSetting
     _note_unlisted(table, root.images)
     return table
 
-
+# %% ../../../nbs/data/sources/15_paths.ipynb #0da1d1e4
 def _read_tree(root: Folder, settings: ReadingSettings, known: Sequence[str]) -> Table:
     locator = Locator(lambda: root)
     (sheets, errors), level, table = find_sheets(root, locator), root, None

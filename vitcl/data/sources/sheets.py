@@ -83,7 +83,7 @@ def _label(columns: Columns, cells: Sequence[Any], split: Split) -> str | None:
     hidden = name == "-1" and split != "train" and columns.sheet.embedded
     return None if hidden or (len(cells) > 1 and name.lower() in ("unlabeled", "unlabelled")) else name
 
-
+# %% ../../../nbs/data/sources/09_sheets.ipynb #f7e89983
 def _picture(cell: Any, sheet: Sheet, locator: Locator, split: Split = "train", label: str | None = None) -> Picture:
     """The image in a cell. Among files of the same name, the row's label or split may tell which is meant."""
     if isinstance(cell, dict):
@@ -119,7 +119,7 @@ def pictures_of(sheet: Sheet, settings: ReadingSettings, locator: Locator) -> li
     """The image of each row, for prediction."""
     return [_picture(cell, sheet, locator) for cell in sheet.cells(image_column(sheet, settings, locator))]
 
-
+# %% ../../../nbs/data/sources/09_sheets.ipynb #5cdeba78
 def rows_of(columns: Columns, settings: ReadingSettings, locator: Locator, labelled: bool = True) -> list[Row]:
     """A sheet's rows. Unless they are `labelled`, only their images and splits are read."""
     sheet, rows, faults = columns.sheet, [], dict(columns.sheet.faults)
