@@ -184,7 +184,8 @@ def _read_verified(folder: Path) -> tuple[Stored, bytes]:
     except OSError as error:
         if _read_manifest(folder) != stored:
             return _read_verified(folder)
-        raise FolderError(f"The model in {folder} is damaged. Cannot read {weights.name}: {error.strerror}.") from None
+        state = "is damaged" if isinstance(error, FileNotFoundError) else "cannot be opened"
+        raise FolderError(f"The model in {folder} {state}. Cannot read {weights.name}: {error.strerror}.") from None
     if hashlib.sha256(content).hexdigest() != stored.sha256:
         raise FolderError(f"The model in {folder} is damaged: {weights.name} is incomplete or has been changed.")
     _require_as_saved(folder, stored, content)
