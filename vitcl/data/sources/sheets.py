@@ -203,9 +203,7 @@ def read_sheets(sheets: Sequence[Sheet], settings: ReadingSettings, locator: Loc
             table.classes += sorted({row.label for row in rows if row.label}, key=natural)
     if not (chosen[0].stated or chosen[0].sheet.embedded):
         guess = chosen[0].labels[0]
-        table.notes.append(
-            f"'{guess}' is taken for the labels, as the only column that could be. label_column chooses."
-        )
+        table.notes.append(f"'{guess}' is taken for the labels. To use another column, set label_column.")
     for name in dict.fromkeys(name for columns in chosen for name in columns.like_splits):
         table.notes.append(
             f"The column '{name}' looks like a split, and is not used. "
