@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from helpers import (
     EVERY_METHOD,
     FEW,
@@ -24,6 +25,9 @@ from helpers import (
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import vitcl
+from vitcl.data import loading
+from vitcl.devices import Runtime
+from vitcl.signals import outlast_parent
 from vitcl.training import checkpoints
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
@@ -244,3 +248,17 @@ def test_a_signal_during_the_report_leaves_no_kernel(name):
         assert process.wait(60) != 0
         assert_gone(kernels)
     assert not Path("run/report.html").exists() and "Traceback" not in Path("log.txt").read_text()
+
+
+@posix
+def test_a_worker_survives_a_signal_that_arrives_before_it_is_ready(monkeypatch):
+    def signalled_first(worker):
+        os.kill(os.getpid(), signal.SIGTERM)
+        outlast_parent(worker)
+
+    monkeypatch.setattr(loading, "outlast_parent", signalled_first)
+    files = sorted(write_classes("birds", "ab").rglob("*.png"))
+    batches = loading.stream(
+        files, vitcl.Preprocessing(8, 8), loading.in_order(8, 4), Runtime(torch.device("cpu"), workers=1)
+    )
+    assert [len(batch) for batch in batches] == [4, 4]

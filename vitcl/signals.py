@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['STOP_SIGNALS', 'Handler', 'PARENT_VARIABLE', 'exiting_cleanly', 'Held', 'holding_signals', 'follow_parent',
-           'outlast_parent']
+           'outlast_parent', 'starting_workers']
 
 # %% ../nbs/08_signals.ipynb #434b07d7
 import os
@@ -97,3 +97,14 @@ def outlast_parent(worker: int) -> None:
     """For a loader worker: live on for a while after a stop signal."""
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN if number == signal.SIGINT else lambda *_: signal.alarm(20))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+
+@contextmanager
+def starting_workers() -> Iterator[None]:
+    """Workers that are forked within the block receive no stop signal until they have called `outlast_parent`."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

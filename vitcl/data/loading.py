@@ -23,7 +23,7 @@ from .decoding import Pixels, Preprocessing
 from .imageset import ImageSet
 from .pixels import Picture
 from ..devices import Runtime, to_device
-from ..signals import outlast_parent
+from ..signals import outlast_parent, starting_workers
 
 # %% ../../nbs/data/06_loading.ipynb #010cda09
 class _Decoder(Dataset[Tensor]):
@@ -77,6 +77,8 @@ def stream(
             pin_memory=pinned,
             generator=torch.Generator(),  # or the loader would draw from the training's random stream
         )
+        with starting_workers():
+            loader = iter(loader)
     else:
         loader = decoder.on_threads(batches, max(4, runtime.workers))
     for pixels in loader:
