@@ -22,7 +22,7 @@ test-lowest: ## The quick tests, in a second environment with every requirement 
 	test -x $(LOWEST)/bin/pip || $(PYTHON) -m venv $(LOWEST)
 	sed -n 's/^  *\([A-Za-z0-9_.-]*\)>=/\1==/p' settings.ini > $(LOWEST)/lowest.txt
 	$(LOWEST)/bin/pip install --constraint $(LOWEST)/lowest.txt --editable '.[dev,onnx,slurm,tensorboard]'
-	$(call pytest,$(LOWEST)/bin) -m "not slow"
+	$(call pytest,$(LOWEST)/bin) -m "not slow" -k "not 03_commands" # that page shows the newest typer's help
 
 lint: $(READY)
 	$(BIN)/ruff check .

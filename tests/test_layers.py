@@ -69,6 +69,7 @@ def test_lpa_starts_as_the_paper_says():
 
 def test_gpsa_matches_timm_in_outputs_and_gradients():
     theirs, ours = GPSA(24, num_heads=4).double(), GatedPositionalAttention(24, 4).double()
+    theirs.rel_indices = theirs.get_rel_indices(16).double()  # which an older timm leaves in float32
     torch.nn.init.normal_(theirs.gating_param)
     q, k = theirs.qk.weight.chunk(2)
     weights = {
