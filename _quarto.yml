@@ -40,6 +40,7 @@ website:
       - text: "---"
       - reading.ipynb
       - { section: Foundations, contents: "/0*.ipynb" }
+      - { section: System, contents: "system/*" }
       - { section: Data, contents: "data/*.ipynb" }
       - { section: Reading data, contents: "data/sources/*.ipynb" }
       - { section: Layers, contents: "layers/*" }
@@ -48,7 +49,12 @@ website:
       - { section: Analysis, contents: "analysis/*" }
       - { section: Training, contents: "training/*" }
       - { section: Methods, contents: "methods/*" }
-      - { section: Workflow, contents: "workflow/*" }
+      - { section: The learner, contents: "learner/*" }
+      - { section: Runs, contents: "runs/*" }
+      - { section: Studies, contents: "studies/*" }
+      - { section: Reports, contents: "reports/*" }
+      - { section: Benchmarks, contents: "bench/*" }
+      - { section: Command line, contents: "cli/*" }
       - { section: Report notebooks, contents: "experiments/*.ipynb" }
       - { section: Making this book, contents: "book/*" }
 

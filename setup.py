@@ -9,6 +9,9 @@ parser = ConfigParser()
 parser.read_string(Path("settings.ini").read_text(encoding="utf-8"))
 config = parser["DEFAULT"]
 
+# The papermill notebooks and the recipes ship in the wheel as packages. What builds the book does not.
+SHIPPED = {"vitcl.notebooks": "nbs/experiments", "vitcl.recipes": "nbs/recipes"}
+
 setup(
     version=config["version"],
     description=config["description"],
@@ -24,9 +27,8 @@ setup(
         for key, value in config.items()
         if key.endswith("_requirements")
     },
-    # The papermill notebooks ship in the wheel, as the package vitcl.notebooks. What builds the book does not.
-    packages=[*find_packages(include=["vitcl", "vitcl.*"], exclude=["vitcl.book"]), "vitcl.notebooks"],
-    package_dir={"vitcl.notebooks": "nbs/experiments"},
-    package_data={"vitcl.notebooks": ["*.ipynb", "*.j2", "*.yaml"]},
+    packages=[*find_packages(include=["vitcl", "vitcl.*"], exclude=["vitcl.book"]), *SHIPPED],
+    package_dir=SHIPPED,
+    package_data={package: ["*.ipynb", "*.j2", "*.yaml", "*/*.yaml"] for package in SHIPPED},
     entry_points={"console_scripts": config["console_scripts"].split(), "nbdev": ["vitcl=vitcl._modidx:d"]},
 )

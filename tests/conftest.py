@@ -8,10 +8,10 @@ import torch
 from helpers import TINY
 from hypothesis import settings
 
+from vitcl.cli.app import main
 from vitcl.data.sources import read_digits
 from vitcl.methods.registry import find_method
 from vitcl.models.checkpoints import write_toy_checkpoint
-from vitcl.workflow.cli import main
 
 gc.freeze()  # or every full collection would walk through all that torch has imported
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)

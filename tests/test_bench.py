@@ -5,9 +5,10 @@ import json
 import pytest
 import torch
 
-from vitcl.workflow import bench, bench_jobs, timing
-from vitcl.workflow.bench_lpa import _icarl, _with_timms_gpsa
-from vitcl.workflow.timing import Bench, Spread, speed_up
+from vitcl.bench import jobs, suite, timing
+from vitcl.bench.lpa import _icarl, _with_timms_gpsa
+from vitcl.bench.timing import Bench, Spread, speed_up
+from vitcl.cli import bench_command
 
 
 def test_sides_take_turns_after_a_warm_up_and_ratios_are_by_round(monkeypatch):
@@ -32,8 +33,8 @@ def test_the_peer_is_the_same_model_but_for_its_attention():
 
 @pytest.mark.slow
 def test_the_command_prints_a_table_or_json(cli, monkeypatch):
-    measure = bench.measure
-    monkeypatch.setattr(bench, "measure", lambda *arguments: measure(*arguments, smoke=True))
+    measure = suite.measure
+    monkeypatch.setattr(bench_command, "measure", lambda *arguments: measure(*arguments, smoke=True))
     found = json.loads(cli("bench", "gpsa", "herding", "--format", "json", "--rounds", "2", "--profile").stdout)
     assert [row["name"] for row in found["rows"]] == ["gpsa", "gpsa", "herding"]
     assert all(row["met"] == (row["result"]["median"] >= row["target"]) for row in found["rows"])
@@ -43,7 +44,7 @@ def test_the_command_prints_a_table_or_json(cli, monkeypatch):
     assert "not 'epochs'" in cli("bench", "epochs=1").stderr
 
 
-@pytest.mark.parametrize("measure", [bench_jobs.run_overhead, bench_jobs.more_images])
+@pytest.mark.parametrize("measure", [jobs.run_overhead, jobs.more_images])
 @pytest.mark.slow
 def test_whole_jobs_are_measured_in_their_own_process(measure):
     (row,) = measure(Bench({"device": "cpu"}, rounds=1, smoke=True))

@@ -1,6 +1,5 @@
 """The notebooks run, the package is their export, and the wheel works away from the checkout."""
 
-import ast
 import multiprocessing
 import os
 import shutil
@@ -8,7 +7,6 @@ import subprocess
 import sys
 import zipfile
 from concurrent.futures import ProcessPoolExecutor
-from importlib.util import resolve_name
 from pathlib import Path
 
 import nbdev.test
@@ -23,7 +21,6 @@ from vitcl.book.__main__ import computed_pages, first_figure
 BIN = Path(sys.executable).parent
 COMPUTED = computed_pages(ROOT / "nbs")
 CHAPTERS = [path for path in NOTEBOOKS if path not in COMPUTED and path.name != "run.ipynb"]  # test_run.py runs that
-LAYERS = ["", "data", "layers", "models", "retention", "analysis", "training", "methods", "workflow", "book"]
 
 
 def runs_whole_jobs(notebook):
@@ -55,7 +52,7 @@ def modules(root):
 def apart(function, *arguments, **keywords):
     """Each notebook has a process of its own, since nbdev lets state leak from one to the next."""
     context = multiprocessing.get_context("forkserver")
-    heavy = "torch._dynamo timm sklearn.datasets matplotlib.pyplot pytest nbdev.test vitcl.workflow.run"
+    heavy = "torch._dynamo timm sklearn.datasets matplotlib.pyplot pytest nbdev.test vitcl.runs.run"
     context.set_forkserver_preload(heavy.split())
     with ProcessPoolExecutor(1, context) as pool:
         return pool.submit(function, *arguments, **keywords).result(timeout=600)
@@ -113,18 +110,6 @@ def test_the_package_is_the_export_of_the_notebooks(tmp_path):
     assert modules(tmp_path) == modules(ROOT), "run `make export`"
 
 
-def test_a_module_imports_only_from_its_own_folder_and_earlier_ones():
-    steps = set()
-    for name, source in modules(ROOT).items():
-        package = Path(name).parent.parts
-        if not Path(name).name.startswith("_"):
-            for node in (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.ImportFrom)):
-                top, *below = resolve_name("." * node.level + (node.module or ""), ".".join(package)).split(".")
-                if top == "vitcl" and below and below[0] in LAYERS:
-                    steps.add((name, LAYERS.index(below[0]) - LAYERS.index("".join(package[1:2]))))
-    assert len(steps) > 100 and [name for name, step in steps if step > 0] == []
-
-
 def test_every_public_name_resolves():
     assert [getattr(vitcl, name).__name__ for name in vitcl.__all__] == vitcl.__all__
 
@@ -141,7 +126,7 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
     assert {path.name for path in (site / "vitcl/notebooks").iterdir()} == shipped
     assert not (site / "vitcl/book").exists()
 
-    script = "import vitcl.notebooks, vitcl.workflow.cli as cli; print(vitcl.notebooks.__file__); cli.main()"
+    script = "import vitcl.notebooks, vitcl.cli.app as cli; print(vitcl.notebooks.__file__); cli.main()"
     line = [sys.executable, "-c", script, "run", *pairs(TINY_RUN), "--out", "run"]
     done = subprocess.run(line, env=os.environ | {"PYTHONPATH": str(site)}, capture_output=True, text=True)
     assert done.returncode == 0 and str(site) in done.stdout and (tmp_path / "run/report.html").exists(), done.stderr

@@ -8,9 +8,9 @@ import pytest
 from helpers import EVERY_METHOD, FEW, RIVALS, TINY, assert_same_run, command, pairs, stop_at, write_classes
 
 import vitcl
+from vitcl.learner.model_folder import MANIFEST
 from vitcl.methods.method import METHODS
-from vitcl.workflow.experiment import resolve_run
-from vitcl.workflow.model_folder import MANIFEST
+from vitcl.runs.experiment import resolve_run
 
 OUTSIDE = """
 import torch, vitcl

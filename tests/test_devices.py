@@ -7,9 +7,9 @@ import torch
 from helpers import FEW, FROM_SCRATCH, RIVALS, ROOT, first_stage, lesson, stop_at, tiny_learner, tiny_run
 
 import vitcl
-from vitcl.devices import Runtime, to_device
 from vitcl.methods.driving import next_task
-from vitcl.processes import Group, parts_of
+from vitcl.system.devices import Runtime, to_device
+from vitcl.system.processes import Group, parts_of
 from vitcl.training.loop import _training
 from vitcl.training.step import Stepper
 

@@ -16,15 +16,15 @@ from torch.distributed.run import get_args_parser as torchrun_parser
 from typer.main import get_command
 
 import vitcl
+from vitcl.bench.suite import BENCHMARKS
+from vitcl.cli.app import app
 from vitcl.config import parse_pairs
 from vitcl.methods.method import METHODS
 from vitcl.models.backbone import Backbone
 from vitcl.models.ridge import RandomRidge, RidgeSettings
-from vitcl.workflow import study
-from vitcl.workflow.bench import BENCHMARKS
-from vitcl.workflow.cli import app
-from vitcl.workflow.experiment import Experiment, resolve_run
-from vitcl.workflow.run import execute
+from vitcl.runs.experiment import Experiment, resolve_run
+from vitcl.runs.run import execute
+from vitcl.studies import study
 
 
 def prose(path):
@@ -108,9 +108,9 @@ def small_world(monkeypatch, tiny_settings, digits, fake_slurm):
         return [(order, None) for order in orders]
 
     monkeypatch.setattr(Backbone, "open", lambda name, image_size=None: opened(toy))
-    monkeypatch.setattr("vitcl.workflow.run.execute", run_small)
-    monkeypatch.setattr("vitcl.workflow.rendering.render", lambda *arguments: None)
-    monkeypatch.setattr("vitcl.workflow.slurm.run_submitted", launch)
+    monkeypatch.setattr("vitcl.runs.run.execute", run_small)
+    monkeypatch.setattr("vitcl.runs.rendering.render", lambda *arguments: None)
+    monkeypatch.setattr("vitcl.studies.slurm.run_submitted", launch)
     monkeypatch.setattr(study, "run_here", launch)
     monkeypatch.setattr(study, "estimate_seconds", lambda experiments: [1] * len(experiments))
     monkeypatch.setattr(Experiment, "own_data", False)

@@ -16,7 +16,7 @@ from safetensors.numpy import save_file
 import vitcl
 from vitcl.data.decoding import Preprocessing
 from vitcl.data.imageset import ImageSet
-from vitcl.devices import Runtime
+from vitcl.system.devices import Runtime
 from vitcl.training import cache
 from vitcl.training.cache import Shelf, clear_shelf, features_dir, summarize_cache
 from vitcl.training.features import Extractor, FeatureRows
@@ -215,7 +215,7 @@ READER = """
 import numpy as np, torch
 from vitcl.data.decoding import Preprocessing
 from vitcl.data.imageset import ImageSet
-from vitcl.devices import Runtime
+from vitcl.system.devices import Runtime
 from vitcl.training.features import Extractor, FeatureRows
 pictures = list(np.random.RandomState(0).randint(256, size=(5000, 2, 2, 3), dtype="u1"))
 def vit_b(inputs):

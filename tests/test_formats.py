@@ -9,7 +9,7 @@ from helpers import FIXTURES, lesson, numbers, stop_at, tiny_run, write_classes
 
 import vitcl
 from vitcl.models.resnet import ResNet
-from vitcl.workflow.experiment import resolve_run
+from vitcl.runs.experiment import resolve_run
 
 EXPECTED = {folder: json.loads((folder / "expected.json").read_text()) for folder in sorted(FIXTURES.glob("format-*"))}
 every_format = pytest.mark.parametrize("saved", EXPECTED, ids=lambda folder: folder.name)

@@ -15,8 +15,8 @@ import vitcl
 from vitcl.methods.driving import all_scores
 from vitcl.models import backbone
 from vitcl.models.checkpoints import write_toy_checkpoint
+from vitcl.runs.experiment import resolve_run
 from vitcl.training.cache import summarize_cache
-from vitcl.workflow.experiment import resolve_run
 
 VARIANTS = {
     "nearest-mean": {"method": "nearest-mean"},
@@ -249,7 +249,7 @@ def test_the_task_free_prediction_leaves_the_papers_training_alone(taught, digit
 
 
 def test_the_papers_scale():
-    from vitcl.workflow.experiment import resolve_run
+    from vitcl.runs.experiment import resolve_run
 
     paper = resolve_run({"method": "fcl-vit", "scale": "paper"}).settings.in_effect()
     expected = {"backbone": "google/vit-base-patch16-224", "image_size": None, "epochs": 100, "batch_size": 128}

@@ -12,8 +12,8 @@ import vitcl
 from vitcl.analysis.accuracy_plots import plot_confusion
 from vitcl.models.calibration import Temperature, calibration_rows
 from vitcl.models.ridge import RandomRidge, RidgeSettings
-from vitcl.workflow.measuring import Record
-from vitcl.workflow.run_state import State
+from vitcl.runs.measuring import Record
+from vitcl.runs.run_state import State
 
 
 def test_a_temperature_takes_every_row_of_an_ordinary_lesson_and_a_fair_sample_of_a_huge_one():

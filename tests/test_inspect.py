@@ -14,9 +14,9 @@ from PIL import Image
 from trees import png, tree
 
 import vitcl
+from vitcl.cli.inspect_command import _preprocessing
 from vitcl.data import checking
 from vitcl.training import features
-from vitcl.workflow.inspect_command import _preprocessing
 
 BIRDS = "train/{owl,wren}/{1,2}.png val/owl/3.png test/wren/4.png train/owl/5.dng"
 
@@ -44,9 +44,7 @@ def test_the_reading_as_json_and_as_text(cli):
 
 def test_it_imports_no_torch_even_for_a_sheet():
     tree(BIRDS)
-    script = (
-        "import sys, atexit, vitcl.workflow.cli as c; atexit.register(lambda: print('torch' in sys.modules)); c.main()"
-    )
+    script = "import sys, atexit, vitcl.cli.app as c; atexit.register(lambda: print('torch' in sys.modules)); c.main()"
     line = [sys.executable, "-c", script, "inspect", "data", "--sheet", "sheet.png"]
     assert subprocess.run(line, capture_output=True, text=True, check=True).stdout.endswith("False\n")
 

@@ -12,8 +12,8 @@ import submitit
 from helpers import TINY_RUN, assert_gone, assert_same_run, pairs, started, tiny_run, wait_until
 
 import vitcl
-from vitcl.workflow import slurm
-from vitcl.workflow.launching import Order, slots
+from vitcl.studies import slurm
+from vitcl.studies.launching import Order, slots
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs signals")
 

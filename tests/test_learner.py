@@ -9,7 +9,7 @@ from helpers import FROM_SCRATCH, assert_identical, lesson, snapshot, state, tin
 from PIL import Image
 
 import vitcl
-from vitcl.workflow import model_folder
+from vitcl.learner import model_folder
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from helpers import TINY_RUN, lesson, pairs, tiny_learner
 
 from vitcl.data.augmentation import epoch_order
 from vitcl.methods.driving import next_task
-from vitcl.workflow.experiment import resolve_run
+from vitcl.runs.experiment import resolve_run
 
 ALIASES = "[&a0 [x,x]," + ",".join(f"&a{n + 1} [*a{n},*a{n}]" for n in range(40)) + "]"
 REFUSED = [
@@ -36,8 +36,8 @@ REFUSED = [
 ]
 CAPPED = """
 import contextlib, io, json, resource, sys, time
-import psutil, vitcl.workflow.run
-from vitcl.workflow.cli import main
+import psutil, vitcl.runs.run
+from vitcl.cli.app import main
 
 cap = psutil.Process().memory_info().vms + 2**31
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))

@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import pytest
 from helpers import FIXTURES, TINY_RUN, pairs, tiny_learner, write_classes
 
-from vitcl.workflow.tables import Table
-from vitcl.workflow.terminal import print_predictions
+from vitcl.reports.tables import Table
+from vitcl.system.terminal import print_predictions
 
 NUMBERS = ["-1", "+1", "-0.5", "+.5", "-1e-3", "-007"]
 FORMULAS = ["=1", "-1+1", "+1+cmd|x", "-A1", "@SUM(1)", "-", "\t-1", "-1\n=2", " =1", "-inf"]
@@ -108,7 +108,7 @@ def test_ctrl_c_inside_another_error_is_quiet_and_a_fault_keeps_its_traceback(cl
         raise fault
 
     fault = ImportError("half imported")
-    monkeypatch.setattr("vitcl.workflow.study_file.built_in_studies", fail)
+    monkeypatch.setattr("vitcl.studies.study_file.built_in_studies", fail)
     with pytest.raises(ImportError):
         cli("study")
     fault.__context__ = KeyboardInterrupt()

@@ -12,13 +12,13 @@ import torch
 from helpers import FIXTURES, TINY, lesson, snapshot, stop_at, tiny_learner, tiny_run
 
 import vitcl
-from vitcl.files import Written, contents, locked
-from vitcl.workflow import rendering
-from vitcl.workflow.model_folder import Manifest, describe_model, read_model, write_model
-from vitcl.workflow.reporting import claim_study_folder, report
-from vitcl.workflow.run_state import tidy
-from vitcl.workflow.tables import Table
-from vitcl.workflow.teaching import teach
+from vitcl.learner.model_folder import Manifest, describe_model, read_model, write_model
+from vitcl.learner.teaching import teach
+from vitcl.reports.tables import Table
+from vitcl.runs import rendering
+from vitcl.runs.run_state import tidy
+from vitcl.studies.study_folder import claim_study_folder, report
+from vitcl.system.files import Written, contents, locked
 
 MODEL = Path("model")
 

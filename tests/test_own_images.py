@@ -17,7 +17,7 @@ from PIL import Image
 import vitcl
 from vitcl.data.pixels import to_rgb
 from vitcl.data.sources import open_source
-from vitcl.files import locked
+from vitcl.system.files import locked
 
 CONTINUAL = [name for name in EVERY_METHOD if name != "joint"]
 
@@ -230,8 +230,8 @@ def test_a_second_lesson_at_the_same_moment_is_refused_and_loses_nothing(birds, 
 
 KILLED_AT_EACH_WRITE = """
 import os, shutil, signal, sys, torch
-from vitcl.workflow.cli import main
-from vitcl.workflow import teaching
+from vitcl.cli.app import main
+from vitcl.learner import teaching
 
 torch.set_num_threads(1)
 for fatal in range(99):

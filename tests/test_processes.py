@@ -26,7 +26,7 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file
 
 import vitcl
-from vitcl.processes import Group, parts_of
+from vitcl.system.processes import Group, parts_of
 
 TORCHRUN = [
     "torch.distributed.run",
@@ -41,7 +41,7 @@ RECORDER = """
 import json, os, signal, sys, torch, vitcl
 from safetensors.torch import save_file
 from torch.optim.optimizer import register_optimizer_step_pre_hook
-from vitcl.workflow import run
+from vitcl.runs import run
 
 def gradients(optimizer, *_):
     found = [p.grad.flatten() for group in optimizer.param_groups for p in group["params"] if p.grad is not None]

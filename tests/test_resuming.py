@@ -26,8 +26,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import vitcl
 from vitcl.data import loading
-from vitcl.devices import Runtime
-from vitcl.signals import outlast_parent
+from vitcl.system.devices import Runtime
+from vitcl.system.signals import outlast_parent
 from vitcl.training import checkpoints
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
@@ -209,7 +209,7 @@ def test_tensorboard_shows_a_resumed_run_once():
 
 STREAMED = """
 from vitcl.data.loading import ImageRows
-from vitcl.workflow.cli import main
+from vitcl.cli.app import main
 
 ImageRows.__init__.__defaults__ = (0,)  # nothing fits, so everything streams through workers
 main()

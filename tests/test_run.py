@@ -19,7 +19,7 @@ from helpers import (
 )
 
 import vitcl
-from vitcl.files import locked
+from vitcl.system.files import locked
 
 
 def papermill(**parameters):

@@ -12,8 +12,8 @@ from papermill.translators import PythonTranslator
 import vitcl
 from vitcl.config import parse_pairs, read_config
 from vitcl.methods.registry import BUILT_IN
+from vitcl.runs.experiment import resolve_run, run_schema
 from vitcl.settings import spell
-from vitcl.workflow.experiment import resolve_run, run_schema
 
 
 @pytest.mark.parametrize(

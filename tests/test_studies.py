@@ -10,14 +10,14 @@ import vitcl
 from vitcl.analysis.accuracy_plots import plot_sweep
 from vitcl.config import parse_pairs
 from vitcl.data.sources.imagenet import standard_classes
-from vitcl.workflow.comparison import Estimate, cautions, group_runs
-from vitcl.workflow.run import execute
-from vitcl.workflow.study import jobs_of, run_study
-from vitcl.workflow.study_file import Study, read_study
-from vitcl.workflow.study_plan import as_published, plan
-from vitcl.workflow.study_report import StudyReport
-from vitcl.workflow.study_tables import accuracy_table, against_paper, paired_table
-from vitcl.workflow.tables import Table
+from vitcl.reports.study_report import StudyReport
+from vitcl.reports.study_tables import accuracy_table, against_paper, paired_table
+from vitcl.reports.tables import Table
+from vitcl.runs.run import execute
+from vitcl.studies.comparison import Estimate, cautions, group_runs
+from vitcl.studies.study import jobs_of, run_study
+from vitcl.studies.study_file import Study, read_study
+from vitcl.studies.study_plan import as_published, plan
 
 TINY_STUDY = pairs(TINY_RUN | {"data": "digits", "depth": 5, "epochs": 1, "split": "B2-2", "class_order": 1})
 
@@ -225,7 +225,7 @@ def test_a_run_whose_own_report_failed_is_not_said_to_be_left_out(monkeypatch):
             vitcl.run(out=order.folder, report=False, progress=False, **order.settings)
             yield order, "the kernel died"
 
-    monkeypatch.setattr("vitcl.workflow.rendering.render", lambda *arguments: None)
+    monkeypatch.setattr("vitcl.runs.rendering.render", lambda *arguments: None)
     run_study(Study(settings=TINY_RUN), {}, Path("study"), Path("runs"), launch)
     report = StudyReport("study")
     assert len(report.runs) == 1 and "finished, but its own report" in report.warnings()[0]

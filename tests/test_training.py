@@ -22,12 +22,12 @@ from torch import nn
 
 import vitcl
 from vitcl.data.loading import stream
-from vitcl.devices import Runtime
+from vitcl.runs.experiment import resolve_run
+from vitcl.system.devices import Runtime
 from vitcl.training.history import History
 from vitcl.training.loop import Trainer
 from vitcl.training.optimizers import Muon, build_optimizers
 from vitcl.training.progress import Progress
-from vitcl.workflow.experiment import resolve_run
 
 
 def test_seven_images_with_a_large_batch_and_mixup_take_real_steps(digits):

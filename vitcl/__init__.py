@@ -27,11 +27,11 @@ if TYPE_CHECKING:
     from vitcl.settings import setting
     from vitcl.training.events import EpochDone, StepDone, TaskDone
     from vitcl.training.stage import Schedule, Stage
-    from vitcl.workflow.evaluation import Evaluation
-    from vitcl.workflow.learner import Learner
-    from vitcl.workflow.predicting import Prediction
-    from vitcl.workflow.result import Result
-    from vitcl.workflow.run import run
+    from vitcl.learner.evaluation import Evaluation
+    from vitcl.learner.learner import Learner
+    from vitcl.learner.predicting import Prediction
+    from vitcl.runs.result import Result
+    from vitcl.runs.run import run
 
 __all__ = [
     "Batch",

@@ -13,10 +13,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ..devices import evaluating
 from ..layers.attention import SelfAttention
 from ..layers.class_attention import ClassAttention
 from ..layers.encoding import Grid
+from ..system.devices import evaluating
 
 # %% ../../nbs/analysis/02_probing.ipynb #e522bcc9
 @dataclass(frozen=True)

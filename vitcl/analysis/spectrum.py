@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from .probing import batches_of
-from ..devices import evaluating
+from ..system.devices import evaluating
 
 # %% ../../nbs/analysis/05_spectrum.ipynb #43d647cc
 def feature_spectrum(model: nn.Module, images: Tensor | Iterable[Any], count: int = 100) -> Tensor:

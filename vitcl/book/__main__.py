@@ -16,7 +16,7 @@ from nbclient import NotebookClient
 
 from .measurements import book, keep
 from .site import build
-from ..workflow.rendering import own_kernel
+from ..runs.rendering import own_kernel
 
 # %% ../../nbs/book/07_main.ipynb #8eab4c65
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)

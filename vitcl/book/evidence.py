@@ -18,7 +18,7 @@ from scipy.stats import t as student
 
 from ..analysis.style import encode
 from .measurements import book
-from ..workflow.result import Result
+from ..runs.result import Result
 
 # %% ../../nbs/book/02_evidence.ipynb #8db49ea3
 HELD, FAILED, UNCLEAR, MISSING = "held", "did not hold", "cannot be told", "not measured"

@@ -15,13 +15,13 @@ import yaml
 from IPython.display import Markdown, display
 
 from ..config import parse_pairs
-from ..workflow.comparison import Group, group_runs
-from ..workflow.experiment import Experiment, resolve_run
-from ..workflow.page import show, table
-from ..workflow.result import RESULTS, Result
-from ..workflow.study_file import read_study
-from ..workflow.study_plan import plan
-from ..workflow.tables import Table
+from ..reports.page import show, table
+from ..reports.tables import Table
+from ..runs.experiment import Experiment, resolve_run
+from ..runs.result import RESULTS, Result
+from ..studies.comparison import Group, group_runs
+from ..studies.study_file import read_study
+from ..studies.study_plan import plan
 
 # %% ../../nbs/book/01_measurements.ipynb #a6a44b2e
 def book() -> Path:

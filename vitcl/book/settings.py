@@ -13,8 +13,8 @@ from typing import Any, Literal, get_args, get_origin
 
 from ..errors import SettingsError
 from ..methods.registry import BUILT_IN
+from ..runs.experiment import run_schema
 from ..settings import Settings, spell
-from ..workflow.experiment import run_schema
 
 # %% ../../nbs/book/04_settings.ipynb #2cccc63c
 def markdown_table(rows: Iterable[Sequence[str]]) -> str:

@@ -17,9 +17,9 @@ from torch import Tensor
 
 from .decoding import Preprocessing
 from .randaugment import rand_augment, warp
-from ..devices import to_device
-from ..processes import uniform
 from ..settings import Preset, Settings, setting
+from ..system.devices import to_device
+from ..system.processes import uniform
 
 # %% ../../nbs/data/14_augmentation.ipynb #4584e124
 class AugmentationSettings(Settings):

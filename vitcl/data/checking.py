@@ -22,7 +22,7 @@ from .image_files import open_header
 from .imageset import ImageSet, class_name
 from .pixels import AS_VIEWED, Picture, Rendering, depth_advice, is_dim, to_rgb
 from ..errors import DataError, FolderError, some
-from ..files import cache_dir, write
+from ..system.files import cache_dir, write
 
 # %% ../../nbs/data/05_checking.ipynb #d7745cc2
 def fetch(picture: Picture, rendering: Rendering = AS_VIEWED) -> bytes | NDArray[Any]:

@@ -71,7 +71,7 @@ class Preprocessing:
         """A batch (B, 3, H, W) with values from 0 to 255, cropped and normalised."""
         import torch
 
-        from vitcl.devices import to_device
+        from vitcl.system.devices import to_device
 
         mean, std = to_device(torch.tensor([self.mean, self.std]), pixels.device).view(2, 3, 1, 1).unbind()
         return (self.crop(pixels) / 255 - mean) / std

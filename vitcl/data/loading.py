@@ -22,8 +22,8 @@ from torch.utils.data import DataLoader, Dataset
 from .decoding import Pixels, Preprocessing
 from .imageset import ImageSet
 from .pixels import Picture
-from ..devices import Runtime, to_device
-from ..signals import outlast_parent, starting_workers
+from ..system.devices import Runtime, to_device
+from ..system.signals import outlast_parent, starting_workers
 
 # %% ../../nbs/data/06_loading.ipynb #010cda09
 class _Decoder(Dataset[Tensor]):

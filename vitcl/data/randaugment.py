@@ -13,8 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..devices import to_device
-from ..processes import uniform
+from ..system.devices import to_device
+from ..system.processes import uniform
 
 # %% ../../nbs/data/13_randaugment.ipynb #56492d2c
 def _grey(x: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from torch import Tensor
 from ..data.decoding import Preprocessing
 from ..data.imageset import ImageSet
 from .method import Method, Task, own_share
-from ..processes import world
+from ..system.processes import world
 
 # %% ../../nbs/methods/31_driving.ipynb #d429af65
 Value = TypeVar("Value")

@@ -14,7 +14,6 @@ from pydantic import ValidationInfo, field_validator
 from torch import Tensor, nn
 
 from ..data.augmentation import Batch
-from ..devices import compile_setting, to_device
 from .frozen import Frozen, FrozenSettings
 from .method import Task, require_separate
 from ..models.calibration import Temperature
@@ -23,6 +22,7 @@ from ..models.ridge import RandomRidge, RidgeSettings
 from ..retention.drift import DriftingMeans
 from ..retention.ewc import EWC, fisher_information
 from ..settings import Preset, setting
+from ..system.devices import compile_setting, to_device
 from ..training.features import FeatureRows
 from ..training.stage import Schedule, Stage
 

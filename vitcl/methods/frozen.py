@@ -19,7 +19,7 @@ from ..errors import FolderError
 from .method import Method, MethodSettings, Task, own_share
 from ..models.backbone import Backbone, BackboneSettings
 from ..models.calibration import Temperature, calibration_rows
-from ..processes import world
+from ..system.processes import world
 from ..training.features import Extractor, FeatureRows, Kind
 from ..training.stage import Stage
 

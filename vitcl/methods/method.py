@@ -19,10 +19,10 @@ from ..data.decoding import PixelSettings, Preprocessing
 from ..data.imageset import ImageSet
 from ..data.loading import in_order, stream
 from ..data.sources import ReadingSettings
-from ..devices import DeviceSettings, Runtime
 from ..errors import DataError, some
-from ..processes import world
 from ..settings import setting
+from ..system.devices import DeviceSettings, Runtime
+from ..system.processes import world
 from ..training.stage import Stage
 
 # %% ../../nbs/methods/01_method.ipynb #221a06e9

@@ -17,13 +17,13 @@ from torch import Tensor, nn
 
 from ..data.augmentation import Batch, mirror_half
 from ..data.loading import ImageRows
-from ..devices import compile_setting, to_device
 from ..errors import DataError
 from .frozen import Frozen, FrozenSettings, Pooled
 from .method import Task
 from ..models.backbone import embed, plain_blocks
 from ..models.ridge import RandomRidge, RidgeSettings
 from ..settings import Preset, setting
+from ..system.devices import compile_setting, to_device
 from ..training.features import Extractor
 from ..training.stage import Schedule, Stage
 

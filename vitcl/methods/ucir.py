@@ -14,7 +14,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..data.augmentation import Batch
-from ..devices import to_device
 from .method import Task, require_new
 from .replay import Replay, ReplaySettings
 from .scratch import FORWARD, Parts
@@ -23,6 +22,7 @@ from ..models.heads import NearestMean
 from ..models.networks import build_network
 from ..retention.distillation import frozen_copy
 from ..settings import Preset, setting
+from ..system.devices import to_device
 from ..training.stage import Loss, Stage
 
 # %% ../../nbs/methods/13_ucir.ipynb #abf14fef

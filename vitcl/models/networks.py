@@ -13,10 +13,10 @@ import torch
 from pydantic import field_validator
 from torch import Tensor, nn
 
-from ..devices import usable_memory
 from ..errors import SettingsError, suggest
 from .convit import ConViT, ConViTSettings
 from .resnet import RESNETS, ResNet
+from ..system.devices import usable_memory
 
 # %% ../../nbs/models/06_networks.ipynb #e600ad44
 _OURS = ("convit", *RESNETS)

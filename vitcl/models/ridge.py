@@ -17,8 +17,8 @@ from torch import Tensor, nn
 
 from ..errors import SettingsError
 from .calibration import Temperature
-from ..processes import world
 from ..settings import Preset, Settings, setting
+from ..system.processes import world
 
 # %% ../../nbs/models/13_ridge.ipynb #e2d8b901
 class RidgeSettings(Settings):

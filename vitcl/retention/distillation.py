@@ -14,8 +14,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..data.augmentation import Batch
-from ..devices import to_device
 from ..settings import Preset, Settings, setting
+from ..system.devices import to_device
 
 # %% ../../nbs/retention/03_distillation.ipynb #db8f6f51
 _SOFTMAX = {"loss": ("softmax",)}

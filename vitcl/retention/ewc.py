@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 
-from ..devices import evaluating
-from ..processes import world
+from ..system.devices import evaluating
+from ..system.processes import world
 
 # %% ../../nbs/retention/10_ewc.ipynb #e7f36da1
 def fisher_by_loop(model: nn.Module, inputs: Tensor) -> dict[str, Tensor]:

@@ -25,7 +25,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from ..errors import FolderError, SettingsError
-from ..files import cache_dir, locked, write, writing
+from ..system.files import cache_dir, locked, write, writing
 
 # %% ../../nbs/training/10_cache.ipynb #53164db0
 _ABOUT, _INDEX = "about.json", ".index.sqlite"

@@ -20,8 +20,8 @@ from safetensors.torch import save
 from torch import Tensor
 
 from ..errors import FolderError
-from ..files import FORMAT, write
-from ..processes import world
+from ..system.files import FORMAT, write
+from ..system.processes import world
 from .progress import tell
 from .step import Stepper
 

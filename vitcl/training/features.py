@@ -21,9 +21,9 @@ from ..data.checking import content_key, fetch, keys_of
 from ..data.decoding import Pixels, Preprocessing
 from ..data.imageset import ImageSet
 from ..data.loading import in_order
-from ..devices import Runtime
-from ..durations import duration
 from ..errors import DataError, FolderError, TrainingError
+from ..system.devices import Runtime
+from ..system.durations import duration
 from .cache import Array, Shelf, size_limit
 from .progress import tell
 

@@ -11,7 +11,7 @@ import io
 from pathlib import Path
 
 from ..errors import FolderError
-from ..files import write
+from ..system.files import write
 from .events import EpochDone, Event
 
 # %% ../../nbs/training/08_history.ipynb #e29e9647

@@ -15,10 +15,10 @@ import torch
 from torch import Tensor, nn
 
 from ..data.augmentation import epoch_order
-from ..devices import Runtime, seeded
 from ..errors import TrainingError
-from ..processes import parts_of, world
-from ..signals import STOP_SIGNALS, Held, holding_signals
+from ..system.devices import Runtime, seeded
+from ..system.processes import parts_of, world
+from ..system.signals import STOP_SIGNALS, Held, holding_signals
 from .checkpoints import Checkpoint, Position
 from .events import Callback, EpochDone, Event, StepDone
 from .stage import Stage

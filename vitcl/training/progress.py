@@ -13,8 +13,8 @@ from typing import Self, TextIO
 
 from tqdm import tqdm
 
-from ..durations import duration
-from ..processes import world
+from ..system.durations import duration
+from ..system.processes import world
 from .events import EpochDone, Event, StepDone
 
 # %% ../../nbs/training/07_progress.ipynb #02a98ba3

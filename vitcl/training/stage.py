@@ -15,8 +15,8 @@ from pydantic import Field, ValidationInfo, field_validator
 from torch import Tensor, nn
 
 from ..data.augmentation import Batch
-from ..devices import compile_setting
 from ..settings import Preset, Settings, setting
+from ..system.devices import compile_setting
 
 # %% ../../nbs/training/01_stage.ipynb #17769d7f
 @dataclass(frozen=True)

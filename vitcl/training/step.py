@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ..data.augmentation import Batch
-from ..devices import Runtime, seeded, to_device
-from ..processes import Part, drawing_for, world
+from ..system.devices import Runtime, seeded, to_device
+from ..system.processes import Part, drawing_for, world
 from .optimizers import build_optimizers
 from .stage import Stage
 

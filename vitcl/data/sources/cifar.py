@@ -20,7 +20,7 @@ from .paths import read_path
 from .source import Source, check_table
 from .table import ReadingSettings
 from ...errors import DataError
-from ...files import cache_dir
+from ...system.files import cache_dir
 
 # %% ../../../nbs/data/sources/22_cifar.ipynb #95afd4c3
 class _ArraysOnly(pickle.Unpickler):

@@ -14,7 +14,7 @@ from urllib.request import urlopen
 from tqdm import tqdm
 
 from ...errors import DataError, FolderError
-from ...files import locked, replacing
+from ...system.files import locked, replacing
 
 # %% ../../../nbs/data/sources/20_download.ipynb #3ea3fc58
 def _md5(file: Path) -> str:

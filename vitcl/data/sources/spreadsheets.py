@@ -16,12 +16,12 @@ from pathlib import Path
 from statistics import median_high
 from typing import Any
 
+from ...config import decode_text
 from ..image_files import SUFFIXES
 from .archives import require_small
 from .columns import IMAGE_NAMES, LABEL_NAMES, Sheet, squeezed
 from .names import plain_split
 from ...errors import DataError
-from ...files import decode_text
 
 # %% ../../../nbs/data/sources/10_spreadsheets.ipynb #61634440
 Line = tuple[int, list[str]]

@@ -1,0 +1,1 @@
+"""The recipes: the values that each method's settings have, at each scale and on each named data set."""
