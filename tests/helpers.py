@@ -14,7 +14,7 @@ from pandas.testing import assert_frame_equal
 from PIL import Image
 
 import vitcl
-from vitcl.methods.driving import next_task
+from vitcl.methods.method import next_task
 from vitcl.methods.registry import BUILT_IN
 from vitcl.models.backbone import Backbone
 
@@ -50,7 +50,7 @@ def lesson(digits, classes, per_class=12):
 def first_stage(learner, images):
     task = next_task(learner.tasks, images)
     learner._grow(task.images.classes[task.old_classes :])
-    return next(learner._method.learn(task))
+    return next(learner.method.learn(task))
 
 
 def real_backbone(name, size=None):
@@ -63,7 +63,7 @@ def real_backbone(name, size=None):
 
 
 def state(learner):
-    return {name: tensor.clone() for name, tensor in learner._method.state_dict().items()}
+    return {name: tensor.clone() for name, tensor in learner.method.state_dict().items()}
 
 
 def assert_identical(first, second):

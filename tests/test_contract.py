@@ -66,7 +66,7 @@ def test_the_contract(method, tiny_settings, outside):
     assert min(result.task_il.matrix[0][0], result.task_il.matrix[1][1]) >= 90, "chance is 50"
     assert (result.nonlocality is None) == (used["backbone"] != "convit")
     experiment = resolve_run(result.settings)
-    planned = sum(map(experiment.learner()._method.workload, experiment.tasks(experiment.scenario)))
+    planned = sum(map(experiment.learner().method.workload, experiment.tasks(experiment.scenario)))
     assert sum(event.work for event in events if isinstance(event, vitcl.StepDone)) == pytest.approx(planned)
 
     if planned:

@@ -7,7 +7,7 @@ import torch
 from helpers import FEW, FROM_SCRATCH, RIVALS, ROOT, first_stage, lesson, stop_at, tiny_learner, tiny_run
 
 import vitcl
-from vitcl.methods.driving import next_task
+from vitcl.methods.method import next_task
 from vitcl.system.devices import Runtime, to_device
 from vitcl.system.processes import Group, parts_of
 from vitcl.training.loop import _training
@@ -20,14 +20,14 @@ TRAINED = [*FROM_SCRATCH, "fcl-vit"]
 def second_stage(digits, settings):
     """A method and the first stage of its second task, which has every term of the loss."""
     learner = vitcl.Learner(**settings).learn(lesson(digits, "01"), progress=False)
-    return learner._method, first_stage(learner, lesson(digits, "0123" if learner._method.cumulative else "23"))
+    return learner.method, first_stage(learner, lesson(digits, "0123" if learner.method.cumulative else "23"))
 
 
 def step(stepper, limit=None):
     stage, rows = stepper.stage, torch.arange(0, len(stepper.stage.rows.labels), 3)
     parts = parts_of(len(rows), Group(), limit)
     inputs = stage.rows.batches([rows[part.positions] for part in parts])
-    return stepper(stage.rows.labels[rows], parts, inputs, 1e-3, [0])
+    return stepper(rows, parts, inputs, 1e-3, [0])
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def step(stepper, limit=None):
 def test_a_step_never_reads_a_value_from_the_device(digits, method, scale):
     """The meta device has no values, and refuses tensors that were left on the CPU."""
     learner = tiny_learner(method, scale=scale, backbone="convit").learn(lesson(digits, "01"))
-    model, task = learner._method, next_task(learner.tasks, lesson(digits, "23"))
+    model, task = learner.method, next_task(learner.tasks, lesson(digits, "23"))
     learner._grow(["2", "3"])
     model.runtime = Runtime(torch.device("meta"))
     for child in set(model.children()) - {getattr(model, "memory", None)}:
@@ -69,7 +69,9 @@ def test_the_loss_compiles_into_one_graph_with_the_same_value(digits, tiny_setti
     model, stage = second_stage(digits, tiny_settings(method) | more)
     labels = stage.rows.labels
     (part,) = parts_of(len(labels), Group())
-    batch = Stepper(model, stage, model.runtime).prepare(labels, part, next(stage.rows.batches([part.positions])), [0])
+    batch = Stepper(model, stage, model.runtime).prepare(
+        part.positions, part, next(stage.rows.batches([part.positions])), [0]
+    )
     torch.compiler.reset()
     with _training(model, stage):
         with torch.no_grad():

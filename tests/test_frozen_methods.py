@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from sklearn.linear_model import Ridge
 
 import vitcl
-from vitcl.methods.driving import all_scores
+from vitcl.methods.scoring import all_scores
 from vitcl.models import backbone
 from vitcl.models.checkpoints import write_toy_checkpoint
 from vitcl.runs.experiment import resolve_run
@@ -120,7 +120,7 @@ def test_predictions_do_not_depend_on_the_batch_or_fill_the_cache(taught, digits
     alone = [learner.predict([picture])[0] for picture in images.pictures]
     assert summarize_cache() == held
     assert [found.label for found in together] == [found.label for found in alone]
-    plain, cached = (all_scores(learner._method, images, recurring) for recurring in (False, True))
+    plain, cached = (all_scores(learner.method, images, recurring) for recurring in (False, True))
     torch.testing.assert_close(plain, cached, atol=0.02, rtol=0)
 
 
@@ -134,7 +134,7 @@ def test_scores_can_be_exported_before_the_backbone_was_ever_loaded(taught, digi
         def forward(self, inputs):
             return next(iter(self.method.scores(inputs).values()))
 
-    module, inputs = Scores(taught(variant, lesson(digits, "012"))._method), torch.randn(5, 3, 16, 16)
+    module, inputs = Scores(taught(variant, lesson(digits, "012")).method), torch.randn(5, 3, 16, 16)
     backbone._network.cache_clear()
     program = torch.export.export(module, (inputs[:2],), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}])
     torch.testing.assert_close(program.module()(inputs), module(inputs))
@@ -144,7 +144,7 @@ def test_scores_can_be_exported_before_the_backbone_was_ever_loaded(taught, digi
 def test_rollout_works_on_the_encoder(taught, digits, variant):
     from vitcl.analysis.rollout import attention_rollout
 
-    method = deepcopy(taught(variant, lesson(digits, "01"))._method)
+    method = deepcopy(taught(variant, lesson(digits, "01")).method)
     heat = attention_rollout(method.encoder(), method.inputs(digits.test.take(range(3))))
     assert heat.shape == (3, 4, 4) and (heat > 0).all()
 
@@ -188,8 +188,10 @@ def test_scores_are_about_as_high_as_the_accuracy(taught, digits, variant):
 @pytest.mark.parametrize("ridge", [30.0, "evidence", "holdout"])
 def test_ranpac_is_scikit_learns_ridge_regression(taught, digits, ridge):
     lessons = lesson(digits, "012"), lesson(digits, "34")
-    method, images = taught("ranpac", *lessons, ridge=ridge, precision="fp32")._method, lessons[0] + lessons[1]
-    hidden = (torch.cat(list(method.rows(images).in_order())) @ method.ridge.projection).clamp(min=0).double()
+    method, images = taught("ranpac", *lessons, ridge=ridge, precision="fp32").method, lessons[0] + lessons[1]
+    hidden = (
+        (torch.cat(list(method.cached_features(images).in_order())) @ method.ridge.projection).clamp(min=0).double()
+    )
     oracle = Ridge(method.ridge.penalty.item(), fit_intercept=False).fit(hidden, np.eye(5)[images.labels])
     np.testing.assert_allclose(hidden @ method.ridge.weight.double(), oracle.predict(hidden), atol=2e-3)
     assert isinstance(ridge, str) or method.ridge.penalty == ridge
@@ -197,9 +199,9 @@ def test_ranpac_is_scikit_learns_ridge_regression(taught, digits, ridge):
 
 def test_the_adapter_learns_in_the_first_task_only(taught, digits):
     learner = taught("adapter", lesson(digits, "012"))
-    first = deepcopy(learner._method.adapters.state_dict())
+    first = deepcopy(learner.method.adapters.state_dict())
     assert first["0.3.weight"].abs().sum() > 0
-    assert_identical(first, learner.learn(lesson(digits, "34"), progress=False)._method.adapters.state_dict())
+    assert_identical(first, learner.learn(lesson(digits, "34"), progress=False).method.adapters.state_dict())
     assert "with an adapter" in summarize_cache()[0].about
 
 
@@ -236,13 +238,13 @@ def test_ewc_holds_the_tsbs_and_old_heads_never_move(taught, digits, toy):
 def test_untrained_tsbs_stay_as_they_started(taught, digits):
     learner = taught("fcl-vit")
     fixed = vitcl.Learner("fcl-vit", backbone=learner.settings["backbone"], train_tsbs=False, random_features=50)
-    assert_identical(learner._method.model.state_dict(), fixed.learn(lesson(digits, "01"))._method.model.state_dict())
+    assert_identical(learner.method.model.state_dict(), fixed.learn(lesson(digits, "01")).method.model.state_dict())
 
 
 def test_the_task_free_prediction_leaves_the_papers_training_alone(taught, digits):
     lessons = lesson(digits, "01"), lesson(digits, "23")
     ours, other = taught("fcl-vit", *lessons), taught("fcl-vit", *lessons, phase2_weight=0, ridge=5)
-    first, second = (all_scores(learner._method, digits.test) for learner in (ours, other))
+    first, second = (all_scores(learner.method, digits.test) for learner in (ours, other))
     assert torch.equal(first["heads"], second["heads"])
     assert torch.equal(second["combined"].argmax(1), second["phase-1"].argmax(1))
     assert not torch.equal(first["combined"].argmax(1), first["phase-1"].argmax(1))

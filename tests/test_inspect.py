@@ -64,7 +64,7 @@ def test_the_sheet_shows_what_the_model_sees(cli, tiny):
 def test_the_sheets_shortcut_is_the_default_models_preprocessing():
     real_backbone("facebook/dinov2-small")
     photo = np.random.default_rng(0).integers(0, 256, (150, 400, 3), np.uint8)
-    assert (_preprocessing({}, drawn=True).decode(photo) == vitcl.Learner()._method.preprocessing.decode(photo)).all()
+    assert (_preprocessing({}, drawn=True).decode(photo) == vitcl.Learner().method.preprocessing.decode(photo)).all()
 
 
 def test_learn_and_run_begin_with_the_same_two_lines(cli, tiny, capsys):
@@ -130,7 +130,7 @@ def test_a_file_is_hashed_once_and_again_only_when_its_features_are_computed(tin
 
 def test_a_file_replaced_after_its_check_cannot_poison_the_cache(tiny_settings, monkeypatch, tmp_path):
     def sums():
-        return vitcl.Learner(**tiny_settings("nearest-mean")).learn("data")._method.sums
+        return vitcl.Learner(**tiny_settings("nearest-mean")).learn("data").method.sums
 
     tree("{owl,wren}/1.png")
     with monkeypatch.context() as patch:

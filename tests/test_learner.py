@@ -54,14 +54,14 @@ def test_the_classifier_setting_picks_which_one_predicts(digits):
     images = lesson(digits, "012")
     nearest, linear = (tiny_learner(classifier=name).learn(images) for name in ("nearest-mean", "linear"))
     assert_identical(state(nearest), state(linear))
-    method, scores = linear._method, [[p.score for p in one.predict(images.pictures)] for one in (nearest, linear)]
+    method, scores = linear.method, [[p.score for p in one.predict(images.pictures)] for one in (nearest, linear)]
     assert scores[0] != scores[1] == pytest.approx(method.infer(method.network, images).softmax(1).amax(1).tolist())
 
 
 def test_more_images_of_known_classes(digits, taught):
     more = digits.test.select(["1", "5"])
     assert taught.learn(more).learn(digits.test.select(["0"])).tasks == [["0", "1", "2"], ["5"], []]
-    assert taught._method.memory.labels.bincount().tolist() == [12 + 36, 12 + 36, 12, 36]
+    assert taught.method.memory.labels.bincount().tolist() == [12 + 36, 12 + 36, 12, 36]
     with pytest.raises(vitcl.DataError, match="all of these classes are known"):
         tiny_learner("dytox").learn(lesson(digits, "01")).learn(digits.test.select(["1"]))
 

@@ -9,7 +9,7 @@ import torch
 from helpers import TINY_RUN, lesson, pairs, tiny_learner
 
 from vitcl.data.augmentation import epoch_order
-from vitcl.methods.driving import next_task
+from vitcl.methods.method import next_task
 from vitcl.runs.experiment import resolve_run
 
 ALIASES = "[&a0 [x,x]," + ",".join(f"&a{n + 1} [*a{n},*a{n}]" for n in range(40)) + "]"
@@ -90,5 +90,5 @@ def test_repeated_views_are_the_first_rows_of_a_repeated_shuffle(repeats):
 def test_many_replays_show_the_whole_memory_that_many_times(digits):
     learner = tiny_learner("replay", backbone="convit", memory=4, replays=50_000)
     learner.learn(lesson(digits, "01"), progress=False)
-    images = learner._method.training_images(next_task(learner.tasks, lesson(digits, "23")))
+    images = learner.method.training_images(next_task(learner.tasks, lesson(digits, "23")))
     assert images.labels[24:].tolist() == [0, 0, 1, 1] * 50_000

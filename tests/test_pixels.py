@@ -216,7 +216,7 @@ def test_a_new_model_sees_the_whole_photo_and_a_saved_one_keeps_its_choice(given
 
 def test_benchmarks_keep_their_crop_and_runs_on_photos_do_not():
     tiny_run("digits"), tiny_run("photos", data=wide_photos("wide"), classes=2)
-    squashes = [vitcl.Learner.load(f"{run}/model")._method.preprocessing.squash for run in ("digits", "photos")]
+    squashes = [vitcl.Learner.load(f"{run}/model").method.preprocessing.squash for run in ("digits", "photos")]
     assert squashes == [False, True]
 
 
@@ -228,7 +228,7 @@ def test_a_format_1_model_sees_images_as_it_was_taught_even_after_saving_again()
     learner.save("again")
     for model in (learner, vitcl.Learner.load("again", device="cpu")):
         assert model.predict(white, top=4) == model.predict(Image.new("RGB", (8, 8), "white"), top=4)
-        assert model._method.memory.preprocessing == model._method.preprocessing
+        assert model.method.memory.preprocessing == model.method.preprocessing
 
 
 def test_bit_depth_is_kept_by_the_model_and_can_be_given_later(cli, tiny_settings):

@@ -9,10 +9,10 @@ from torch.testing import assert_close
 
 import vitcl
 from vitcl.data.augmentation import Batch
-from vitcl.methods.dytox import DyToxPlusSettings, merge_old
+from vitcl.methods.dytox import DyToxPlus, merge_old
 from vitcl.retention.distillation import Teacher
 
-PAPER = DyToxPlusSettings.resolve({"scale": "paper"})
+PAPER = DyToxPlus.schema().resolve({"scale": "paper"})
 
 
 def paper_terms(given, labels, settings=PAPER):
@@ -50,7 +50,7 @@ def test_with_no_old_row_nothing_is_distilled_and_bce_is_unweighted():
 
 
 def test_the_softmax_loss_distils_every_row_at_its_temperature():
-    given, settings = fixture("losses"), DyToxPlusSettings.resolve({"temperature": 3, "distill_weight": 0.5})
+    given, settings = fixture("losses"), DyToxPlus.schema().resolve({"temperature": 3, "distill_weight": 0.5})
     student, teacher = (given["logits"][:, :4] / 3).log_softmax(1), (given["teacher_logits"] / 3).softmax(1)
     expected = 0.5 * 9 * nn.functional.kl_div(student, teacher, reduction="batchmean")
     assert_close(paper_terms(given, given["labels"], settings)["distillation"], expected)
@@ -83,7 +83,7 @@ def test_herding_refuses_nan():
 
 def test_a_class_smaller_than_its_quota_keeps_all_it_has(digits):
     learner = tiny_learner(memory=40).learn(lesson(digits, "0", 3) + lesson(digits, "1", 30))
-    assert learner._method.memory.labels.bincount().tolist() == [3, 20]
+    assert learner.method.memory.labels.bincount().tolist() == [3, 20]
 
 
 def test_exemplars_are_unaugmented_and_independent_of_the_random_state(digits):
@@ -94,7 +94,7 @@ def test_exemplars_are_unaugmented_and_independent_of_the_random_state(digits):
         states.append(state(learner))
     assert_identical(*states)
 
-    method, zeros = learner._method, images.select(["0"])
+    method, zeros = learner.method, images.select(["0"])
     chosen = vitcl.herd(method.infer(method.backbone, zeros), 3)
     assert np.array_equal(method.memory.pixels[:3], np.stack(zeros.take(chosen).pictures))
 

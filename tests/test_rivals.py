@@ -81,7 +81,7 @@ def test_the_papers_schedules_and_memories(method, backbone, epochs, batch, rate
 def second_task(digits, method, **settings):
     """The method as it enters a task of two classes after three, its teacher, a batch, and the loss on it."""
     learner = vitcl.Learner(method, image_size=8, epochs=1, device="cpu", **settings).learn(lesson(digits, "012", 4))
-    stage, model = first_stage(learner, lesson(digits, "34", 4)), learner._method
+    stage, model = first_stage(learner, lesson(digits, "34", 4)), learner.method
     teacher = vitcl.frozen_copy(model)
     with torch.no_grad():
         for parameter in model.parameters():
@@ -148,7 +148,7 @@ def test_podnets_scale_stays_positive_under_the_papers_recipe(digits, margin):
     """A negative scale turns the margin into a bonus, and the loss vanishes at chance accuracy."""
     learner = vitcl.Learner("podnet", scale="paper", image_size=8, epochs=2, batch_size=10, margin=margin)
     learner.learn(digits.train.first(10), progress=False)
-    assert learner._method.head.scale[0] > 0.5
+    assert learner.method.head.scale[0] > 0.5
 
 
 @pytest.mark.parametrize("method", ["replay", "wa", "ucir", "podnet", "der"])

@@ -64,8 +64,8 @@ def test_the_other_methods_on_the_digits(method, quicker, low, high):
 def test_the_papers_model_has_its_size_under_every_split(split):
     learner, (first, step) = vitcl.Learner("icarl", scale="paper"), map(int, split[1:].split("-"))
     for size in [first] + [step] * ((100 - first) // step):
-        learner._grow([""] * size)
-    assert round(sum(parameter.numel() for parameter in learner._method.parameters()) / 1e6, 2) == 10.72
+        learner.method.grow(size)
+    assert round(sum(parameter.numel() for parameter in learner.method.parameters()) / 1e6, 2) == 10.72
 
 
 @pytest.mark.parametrize("recipe", ["paper", "authors"])

@@ -44,7 +44,7 @@ def test_text_is_converted(key, text, value):
     assert getattr(resolve_run({key: text}).settings, key) == value
 
 
-def test_presets_follow_a_value_however_it_is_spelt():
+def test_a_recipes_rules_follow_a_value_however_it_is_spelt():
     names = {resolve_run({"scale": "Paper", "backbone": name}).name() for name in ("resnet32", " ResNet32")}
     assert len(names) == 1
 

@@ -59,7 +59,7 @@ def test_each_stage_moves_what_it_should_and_leaves_the_rest_bit_identical(digit
     start, ends = state(learner), {}
 
     def record(event):
-        ends[event.stage] = {name: tensor.clone() for name, tensor in learner._method.named_parameters()}
+        ends[event.stage] = {name: tensor.clone() for name, tensor in learner.method.named_parameters()}
 
     learner.learn(lesson(digits, "23"), callbacks=[record])
     trained, tuned = ends["train"], ends["finetune"]
@@ -132,7 +132,7 @@ def test_every_training_setting_changes_the_model(digits):
     def weights(**settings):
         learner = tiny_learner("dytox+", **{"flip": False, "precision": "fp32"} | settings)
         learner.learn(lesson(digits, "01", 6), progress=False).learn(lesson(digits, "23", 6), progress=False)
-        return torch.cat([tensor.flatten() for tensor in learner._method.parameters()])
+        return torch.cat([tensor.flatten() for tensor in learner.method.parameters()])
 
     usual = weights()
     assert [key for key, value in CHANGES.items() if torch.equal(weights(**{key: value}), usual)] == []
@@ -142,7 +142,7 @@ def test_every_training_setting_changes_the_model(digits):
 def test_a_methods_workload_is_what_it_then_does(method):
     experiment, events = resolve_run(TINY_RUN | {"method": method}), []
     tiny_run(method=method, callbacks=[events.append])
-    planned = sum(map(experiment.learner()._method.workload, experiment.tasks(experiment.scenario)))
+    planned = sum(map(experiment.learner().method.workload, experiment.tasks(experiment.scenario)))
     assert sum(event.work for event in events if isinstance(event, vitcl.StepDone)) == pytest.approx(planned)
 
 
@@ -169,8 +169,8 @@ def test_muon_matches_torchs():
 def test_weight_decay_spares_the_locality_parameters(digits):
     learner = tiny_learner(optimizer="adamw")
     stage = first_stage(learner, lesson(digits, "01"))
-    ((decayed, spared),) = (optimizer.param_groups for optimizer in build_optimizers(learner._method, stage))
-    names = {parameter: name for name, parameter in learner._method.named_parameters()}
+    ((decayed, spared),) = (optimizer.param_groups for optimizer in build_optimizers(learner.method, stage))
+    names = {parameter: name for name, parameter in learner.method.named_parameters()}
     assert decayed["weight_decay"] > spared["weight_decay"] == 0
     assert all(names[p].endswith("weight") and p.ndim > 1 for p in decayed["params"])
     assert {"backbone.blocks.0.attn.lam", "backbone.blocks.0.attn.position"} <= {names[p] for p in spared["params"]}
@@ -182,7 +182,7 @@ def test_the_estimate_extrapolates_from_the_first_steps(monkeypatch):
         monkeypatch.setattr("vitcl.training.progress.time", type("Clock", (), {"monotonic": lambda: next(clock)}))
         for _ in range(5):
             progress(vitcl.StepDone(1, "train", 1, 9, work=10))
-    assert log.getvalue() == "The training steps will take about 10 min in all.\n"
+    assert log.getvalue() == "At this rate, training will take about 10 min in all.\n"
 
 
 def test_history_drops_a_line_that_a_crash_cut_short(tmp_path):
@@ -201,7 +201,7 @@ if __name__ == "__main__":
     resident = vitcl.Learner("finetune", **settings).learn("birds")
     ImageRows.__init__.__defaults__ = (0,)  # nothing fits, so everything streams
     streamed = vitcl.Learner("finetune", workers=1, **settings).learn("birds")
-    print(all(map(torch.equal, resident._method.parameters(), streamed._method.parameters())))
+    print(all(map(torch.equal, resident.method.parameters(), streamed.method.parameters())))
 """
 
 
@@ -229,7 +229,7 @@ for data in ("birds", Unpicklable()):
     found = []
     for method in multiprocessing.get_all_start_methods():
         multiprocessing.set_start_method(method, force=True)
-        found.append(list(vitcl.Learner("finetune", **settings).learn(data)._method.parameters()))
+        found.append(list(vitcl.Learner("finetune", **settings).learn(data).method.parameters()))
     print(all(all(map(torch.equal, found[0], other)) for other in found))
 """
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from vitcl.retention.distillation import frozen_copy
     from vitcl.retention.herding import herd
     from vitcl.settings import setting
+    from vitcl.training.checkpoints import Checkpoint
     from vitcl.training.events import EpochDone, StepDone, TaskDone
     from vitcl.training.stage import Schedule, Stage
     from vitcl.learner.evaluation import Evaluation
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Batch",
+    "Checkpoint",
     "DataError",
     "EpochDone",
     "Evaluation",

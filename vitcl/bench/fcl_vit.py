@@ -20,7 +20,7 @@ from torch import Tensor, nn
 
 from .timing import Bench, Row, Spread, ratios, saved_megabytes, speed_up
 from ..data.imageset import ImageSet
-from ..methods.fcl_vit import FCLViT, FCLViTSettings
+from ..methods.fcl_vit import FCLViT
 from ..methods.method import Task
 from ..models.checkpoints import write_toy_checkpoint
 from ..retention.ewc import fisher_by_loop, fisher_information
@@ -39,7 +39,7 @@ def _fcl_vit(bench: Bench, shape: str, count: int) -> Iterator[tuple[FCLViT, Tas
     """The method with its first head, and a task of `count` random images."""
     with TemporaryDirectory() as scratch, patch.dict(os.environ, VITCL_CACHE=scratch, VITCL_CACHE_GB="25"):
         backbone = write_toy_checkpoint(Path(scratch, "backbone"), **{} if bench.smoke else _SHAPES[shape])
-        method = FCLViT(FCLViTSettings.resolve(bench.settings | {"scale": "paper", "backbone": backbone}))
+        method = FCLViT(FCLViT.schema().resolve(bench.settings | {"scale": "paper", "backbone": backbone}))
         method.grow(10)
         pictures = list(np.random.default_rng(0).integers(0, 256, (count, 32, 32, 3), np.uint8))
         images = ImageSet(pictures, np.arange(count) % 10, tuple("0123456789"))
@@ -65,8 +65,8 @@ def step(bench: Bench) -> Iterator[Row]:
         with method.runtime.autocast():
             saved = [saved_megabytes(f, method, network) for f in (lambda: method.model(r), lambda: literal_loss(None))]
         times = bench.alternate(
-            lambda: fast(stage.rows.labels, parts, stage.rows.batches([parts[0].positions]), 1e-3, [0]),
-            lambda: literal(stage.rows.labels, parts, iter([r]), 1e-3, [0]),
+            lambda: fast(torch.arange(batch), parts, stage.rows.batches([parts[0].positions]), 1e-3, [0]),
+            lambda: literal(torch.arange(batch), parts, iter([r]), 1e-3, [0]),
         )
     notes = {"batch": batch, "saved MB": saved}
     yield speed_up("FCL-ViT training step, ViT-B/16", "the literal two passes", times, 6, **notes)
@@ -85,7 +85,10 @@ def inference(bench: Bench) -> Iterator[Row]:
 
 def _fisher(bench: Bench, shape: str) -> Row:
     with _fcl_vit(bench, shape, count := bench.batch(16, 128)) as (method, task):
-        model, r = nn.Sequential(method.model, method.heads[0]), torch.cat(list(method.rows(task.images).in_order()))
+        model, r = (
+            nn.Sequential(method.model, method.heads[0]),
+            torch.cat(list(method.cached_features(task.images).in_order())),
+        )
         times = bench.alternate(lambda: fisher_information(model, r.split(8)), lambda: fisher_by_loop(model, r))
     return speed_up(f"Fisher information, {shape}", "a loop over single images", times, 2, images=count)
 

@@ -90,10 +90,10 @@ def more_lessons(bench: Bench, folder: Path) -> Iterator[Row]:
 # %% ../../nbs/bench/05_growth.ipynb #b4e7386d
 def fuller_cache(bench: Bench, folder: Path) -> Iterator[Row]:
     settings, numbers, random = _settings(bench, "nearest-mean", folder), count(), np.random.default_rng(0)
-    method, shards = Learner(**settings)._method, 3 if bench.smoke else 10_000
+    method, shards = Learner(**settings).method, 3 if bench.smoke else 10_000
     assert isinstance(method, Frozen)
     with patch.dict(os.environ, VITCL_CACHE=str(folder / "full")), patch("vitcl.training.cache._make_room"):
-        shelf = method.extractor().shelf("pooled", method.runtime.precision)
+        shelf = method._extractor().shelf("pooled", method.runtime.precision)
         for _ in range(shards):
             shelf.put([random.bytes(16) for _ in range(128)], {"pooled": np.ones((128, 8), np.float16)})
 

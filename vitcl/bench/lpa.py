@@ -24,14 +24,14 @@ from torch.utils.flop_counter import FlopCounterMode
 from .timing import Bench, Row, Spread, one_thread, ratios, saved_megabytes, speed_up
 from ..data.augmentation import Augment
 from ..data.imageset import ImageSet
-from ..methods.icarl import ICaRL, ICaRLSettings
+from ..methods.icarl import ICaRL
 from ..methods.method import Task
 from ..training.loop import Trainer
 
 # %% ../../nbs/bench/02_lpa.ipynb #845f997c
 def _icarl(bench: Bench, scale: str, **more: Any) -> ICaRL:
     small = {"dim": 12, "num_heads": 4, "depth": 1} if bench.smoke else {}
-    method = ICaRL(ICaRLSettings.resolve(bench.settings | {"scale": scale} | small | more))
+    method = ICaRL(ICaRL.schema().resolve(bench.settings | {"scale": scale} | small | more))
     method.grow(50)
     method.grow(10)
     return method.to(method.runtime.device)

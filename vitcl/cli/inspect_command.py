@@ -34,7 +34,7 @@ def _preprocessing(given: dict[str, Any], drawn: bool) -> "Preprocessing":
         return pixels._adjusted(Preprocessing(_DEFAULT_SIZE, _DEFAULT_SIZE))
     from vitcl.learner.learner import Learner
 
-    return Learner(**given)._method.preprocessing
+    return Learner(**given).method.preprocessing
 
 
 def _print_reading(found: dict[str, Any], summary: list[str]) -> None:

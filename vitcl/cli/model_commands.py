@@ -94,7 +94,7 @@ def _predict(
 def _evaluate(model: Model, data: Labelled, local: Local = None) -> None:
     """Measure accuracy on labelled images: DATA's test split if it has one, and otherwise all of it."""
     learner = _load(model, local)
-    from vitcl.learner.learner import PER_LESSON
+    from vitcl.learner.lessons import PER_LESSON
 
     found = learner.evaluate(
         data, **{key: value for key, value in parse_pairs(local or []).items() if key in PER_LESSON}

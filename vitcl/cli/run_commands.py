@@ -71,7 +71,9 @@ def _run(
 # %% ../../nbs/cli/01_run_commands.ipynb #1d5fd36f
 @commands.command("settings")
 def _settings(pairs: Pairs = None, config: Config = None) -> None:
-    """List the settings of a run, with the values that they would have.
+    """List the settings of a run, with the values that they would have and where each comes from.
+
+    A value comes from the user, from a recipe's file, or from the setting's default.
 
     Example: vitcl settings scale=paper data=cifar100
     """
@@ -80,5 +82,5 @@ def _settings(pairs: Pairs = None, config: Config = None) -> None:
     from vitcl.settings import spell
 
     settings = resolve_run(given).settings
-    rows = [[f"{key}={spell(value)}", settings.describe(key)] for key, value in settings.in_effect().items()]
-    print_table(rows, left=2)
+    origins, values = settings.origins(given), settings.in_effect()
+    print_table([[f"{key}={spell(values[key])}", origins[key], settings.describe(key)] for key in values], left=3)

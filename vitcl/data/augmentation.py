@@ -17,7 +17,7 @@ from torch import Tensor
 
 from .decoding import Preprocessing
 from .randaugment import rand_augment, warp
-from ..settings import Preset, Settings, setting
+from ..settings import Settings, setting
 from ..system.devices import to_device
 from ..system.processes import uniform
 
@@ -33,12 +33,6 @@ class AugmentationSettings(Settings):
     repeats: int = setting(
         1, "Views of an image in its batch. An epoch then covers that many times fewer images.", ge=1
     )
-
-    presets = [
-        Preset({"scale": "paper"}, {"crop": "pad", "randaugment": 9, "mixup": 0.8, "repeats": 3}),
-        Preset({"data": "digits"}, {"flip": False, "crop": "none"}),
-        Preset({"data": "imagenet100"}, {"crop": "resized"}),
-    ]
 
 # %% ../../nbs/data/14_augmentation.ipynb #a409d38e
 def padded_crop(x: Tensor, mode: str = "constant") -> Tensor:
@@ -70,12 +64,14 @@ class Batch:
 
     The labels stay on the CPU, so that a loss can pick rows by class without waiting for the device, unless the
     loss is compiled. If these rows are only a part of their batch, `whole` has the labels of all of it.
+    `samples` (B,) says which of the stage's images these are, as positions among them. It lies where the labels do.
     """
 
     inputs: Tensor
     labels: Tensor
     targets: Tensor
     whole: Tensor | None = None
+    samples: Tensor | None = None
 
     def count_below(self, label: int) -> Tensor:
         """How many rows of the whole batch have a label below `label`."""

@@ -22,7 +22,7 @@ from .imageset import ImageSet, class_name
 from .pixels import AS_VIEWED, Rendering
 from .sources import Source
 from ..errors import DataError, SettingsError, some, suggest
-from ..settings import Preset, Settings, setting
+from ..settings import Settings, setting
 
 # %% ../../nbs/data/12_scenarios.ipynb #6e6d6de2
 class ScenarioSettings(Settings):
@@ -41,12 +41,6 @@ class ScenarioSettings(Settings):
     train_per_class: int | None = setting(None, "Use only the first so many training images of a class.", ge=1)
     test_per_class: int | None = setting(None, "Use only the first so many test images of a class.", ge=1)
     validation: float = setting(0, "Hold out this share of the training images, and measure on it.", ge=0, lt=1)
-
-    presets = [
-        Preset({"data": "digits"}, {"split": "B2-2"}),
-        Preset({"data": "cifar100"}, {"split": "B10-10", "class_order": 1}),
-        Preset({"data": "imagenet100"}, {"split": "B10-10", "class_order": 1}),
-    ]
 
     @field_validator("split")
     @classmethod

@@ -18,8 +18,8 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import FolderError, VitclError
-from ..methods.driving import predicting
 from ..methods.method import Method
+from ..methods.scoring import predicting
 from ..system.files import replacing
 
 # %% ../../nbs/learner/06_exporting.ipynb #fc49c44f

@@ -20,8 +20,8 @@ from ..data.decoding import Pixels, Preprocessing
 from ..data.image_files import as_given
 from ..data.pixels import Picture, depth_advice, is_dim
 from ..errors import DataError
-from ..methods.driving import predicting
 from ..methods.method import Method
+from ..methods.scoring import predicting
 from ..training.progress import tell
 
 # %% ../../nbs/learner/03_predicting.ipynb #70780263

@@ -13,7 +13,8 @@ from typing import Any
 
 from ..data.sources import Data
 from .evaluation import Lesson
-from .learner import PER_LESSON, Learner
+from .learner import Learner
+from .lessons import PER_LESSON
 from .model_folder import MANIFEST, require_writable
 from ..system.files import contents, locked
 

@@ -14,7 +14,7 @@ from .method import Task
 from ..training.stage import Stage
 
 # %% ../../nbs/methods/08_joint.ipynb #1230a885
-class Joint(Finetune, name="joint"):
+class Joint(Finetune, name="joint", recipe="joint.yaml"):
     """Retrains from scratch on the images of every class seen."""
 
     cumulative = True

@@ -21,17 +21,12 @@ from ..data.decoding import Preprocessing
 from ..errors import SettingsError
 from .checkpoints import CONFIG, locate, read_preprocessing, weight_files
 from .weights import load_network, read_shapes, timm_name
-from ..settings import Preset, Settings, setting
+from ..settings import Settings, setting
 
 # %% ../../nbs/models/11_backbone.ipynb #ca0dcc24
 class BackboneSettings(Settings):
     backbone: str = setting("facebook/dinov2-small", "A timm ViT, a Hugging Face ViT or DINOv2, or a folder with one.")
     image_size: int | None = setting(None, "The side of the input in pixels. none: the backbone's own.", ge=1, le=2048)
-
-    presets = [
-        Preset({"scale": "paper"}, {"backbone": "google/vit-base-patch16-224"}),
-        Preset({"scale": "small", "backbone": "facebook/dinov2-small"}, {"image_size": 112}),
-    ]
 
     @field_validator("backbone")
     @classmethod

@@ -17,7 +17,7 @@ from ..layers.attention import SelfAttention, init_linear
 from ..layers.class_attention import ClassAttention
 from ..layers.gpsa import GatedPositionalAttention
 from ..layers.lpa import LAMBDA_INIT, LocalityPreservedAttention
-from ..settings import Preset, Settings, setting, spell
+from ..settings import Settings, setting, spell
 
 # %% ../../nbs/models/01_convit.ipynb #5a409273
 _CONVIT = {"backbone": ("convit",)}
@@ -45,13 +45,6 @@ class ConViTSettings(Settings):
     patch_size: int = setting(
         0, "The side of a patch. 0: an eighth of the image's, from 2 to 16.", ge=0, only_with=_CONVIT
     )
-
-    presets = [
-        Preset({"scale": "paper"}, {"dim": 384, "num_heads": 12, "mlp_ratio": 4, "drop_path": 0.1}),
-        Preset({"data": "digits"}, {"image_size": 8}),
-        Preset({"data": "imagenet100"}, {"image_size": 64}),
-        Preset({"data": "imagenet100", "scale": "paper"}, {"image_size": 224}),
-    ]
 
     @field_validator("lpa_layers")
     @classmethod

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from ..errors import SettingsError
 from .calibration import Temperature
-from ..settings import Preset, Settings, setting
+from ..settings import Settings, setting
 from ..system.processes import world
 
 # %% ../../nbs/models/13_ridge.ipynb #e2d8b901
@@ -26,8 +26,6 @@ class RidgeSettings(Settings):
     ridge: Literal["evidence", "holdout"] | float = setting(
         "evidence", "The ridge penalty: a number, evidence (from all tasks), or holdout (on a fifth of the last)."
     )
-
-    presets = [Preset({"scale": "paper"}, {"random_features": 10_000, "ridge": "holdout"})]
 
     @field_validator("ridge")
     @classmethod

@@ -22,8 +22,8 @@ from ..data.scenarios import Scenario, ScenarioSettings, build_scenario
 from ..data.sources import NAMED, ReadingSettings, open_source, require_used
 from ..errors import SettingsError
 from ..learner.learner import Learner
-from ..methods.driving import next_task
-from ..methods.method import Method, Task
+from ..methods.method import Method, Task, next_task
+from ..methods.recipes import combine
 from ..methods.registry import find_method, refuse_foreign
 from ..settings import setting
 from ..system.devices import Runtime
@@ -40,7 +40,7 @@ class _RunSettings(ScenarioSettings):
 @cache
 def run_schema(method: type[Method]) -> Any:
     """The class of all the settings of a run with `method`."""
-    return type(f"{method.__name__}Run", (method.schema(), _RunSettings), {"__module__": __name__})
+    return combine(f"{method.__name__}Run", [method.schema(), _RunSettings], {}, "shared/benchmarks.yaml")
 
 # %% ../../nbs/runs/04_experiment.ipynb #8611e6f1
 _OWN_DATA, _IN_MEMORY = "<own data>", "<in memory>"

@@ -18,8 +18,8 @@ from ..analysis.probing import has_attention
 from ..data.decoding import Preprocessing
 from ..data.imageset import ImageSet
 from ..data.scenarios import Scenario
-from ..methods.driving import predicting
 from ..methods.method import Method
+from ..methods.scoring import predicting
 from .measuring import Record, changing_encoder, probes_of, rounded
 from .result import Protocols, Result, Rollout
 from ..settings import Settings

@@ -21,8 +21,8 @@ from ..analysis.rollout import attention_rollout
 from ..analysis.spectrum import feature_spectrum
 from ..data.imageset import ImageSet
 from ..data.scenarios import Scenario
-from ..methods.driving import all_scores, predicting
 from ..methods.method import Method
+from ..methods.scoring import all_scores, predicting
 from .result import Confusion
 
 # %% ../../nbs/runs/02_measuring.ipynb #cd5a4078

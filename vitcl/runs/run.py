@@ -14,7 +14,9 @@ from typing import Any
 
 from ..errors import DataError, FolderError
 from ..learner.learner import Learner
+from ..methods.estimates import extraction_seconds
 from ..methods.method import Task
+from ..methods.scoring import explaining_memory
 from .experiment import Experiment, resolve_run
 from .final_results import accuracies, conclude, headline, samples
 from .measuring import measure
@@ -41,7 +43,7 @@ from ..training.tensorboard import TensorBoard, require_tensorboard
 
 # %% ../../nbs/runs/06_run.ipynb #b9e56c58
 def _opening(experiment: Experiment, folder: Path, learner: Learner, checkpoint: Checkpoint) -> list[str]:
-    scenario, runtime, done = experiment.scenario, learner._method.runtime, len(learner.tasks)
+    scenario, runtime, done = experiment.scenario, learner.method.runtime, len(learner.tasks)
     devices = f"{world().size} × {runtime.device.type}" if world().size > 1 else runtime.device
     first = (
         f"{experiment.method.name}: {len(scenario.train.classes)} classes in {len(scenario.tasks)} tasks, "
@@ -75,10 +77,13 @@ class _Training:
         """Learn the tasks that are left, and write the results."""
         done, checkpoint = len(self.state.records), self.checkpoint()
         tasks = self.experiment.tasks(self.scenario)[done:]
-        work = sum(map(self.learner._method.workload, tasks)) - checkpoint.position.work
-        with Progress(work, shown=progress) as bar, ExitStack() as stack:
+        method, images = self.learner.method, [task.images for task in tasks]
+        work = sum(map(method.workload, tasks)) - checkpoint.position.work
+        features = extraction_seconds(method, images, [self.scenario.test]) if progress and world().rank == 0 else 0
+        with Progress(work, features, shown=progress) as bar, ExitStack() as stack:
             for line in _opening(self.experiment, self.folder, self.learner, checkpoint):
                 bar.say(printable(line))
+            bar.announce()
             watchers: list[Callback] = []
             if world().rank == 0:
                 watchers = [
@@ -101,16 +106,16 @@ class _Training:
 
     def learn(self, task: Task, checkpoint: Checkpoint, watchers: Sequence[Callback]) -> TaskDone:
         try:
-            self.learner._learn_task(task, watchers, checkpoint)
-            with self.learner._memory_errors():
-                record = measure(self.learner._method, self.scenario, task.index, checkpoint.seconds)
+            self.learner.learn_task(task.images, watchers, checkpoint)
+            with explaining_memory(self.learner.method):
+                record = measure(self.learner.method, self.scenario, task.index, checkpoint.seconds)
         except BaseException:
             with suppress(FolderError):
                 checkpoint.write()
             raise
         self.state.records.append(record)
         world().from_first(self.write_task)
-        found = headline(self.learner._method, accuracies(self.state.records, self.scenario))
+        found = headline(self.learner.method, accuracies(self.state.records, self.scenario))
         return TaskDone(task.index + 1, task.classes, found.class_il.last, found.task_il.last, record.seconds)
 
     def write_task(self) -> None:
@@ -119,8 +124,8 @@ class _Training:
         (self.folder / CHECKPOINT).unlink(missing_ok=True)
 
     def write_results(self) -> None:
-        write(self.folder / SAMPLES, samples(self.learner._method, self.scenario))
-        conclude(self.learner._method, self.scenario, self.state.records, self.experiment.settings)._save(self.folder)
+        write(self.folder / SAMPLES, samples(self.learner.method, self.scenario))
+        conclude(self.learner.method, self.scenario, self.state.records, self.experiment.settings)._save(self.folder)
         tidy(self.folder)
 
 # %% ../../nbs/runs/06_run.ipynb #180c3bd9
@@ -137,7 +142,7 @@ def execute(
                     require_tensorboard()
                 learner = experiment.learner()
                 for task in experiment.tasks(experiment.scenario):
-                    learner._method.check(task)
+                    learner.method.check(task)
                 group.from_first(lambda: stack.enter_context(locked(folder)))
                 if group.from_first(lambda: finished(experiment, folder)) is None:  # unless another has just done it
                     _Training(experiment, folder, learner).finish(callbacks, progress)

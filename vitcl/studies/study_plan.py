@@ -17,10 +17,13 @@ from statistics import median
 from typing import Any
 
 from ..data.checking import readable
+from ..data.imageset import ImageSet
 from ..data.scenarios import ScenarioSettings, build_scenario
 from ..data.sources import ReadingSettings, Source, open_source
 from ..errors import DataError, SettingsError, TrainingError, suggest
-from ..methods.method import METHODS, Task
+from ..learner.learner import Learner
+from ..methods.estimates import seconds_per_image
+from ..methods.method import METHODS, Method, Task
 from ..methods.registry import find_method
 from ..runs.experiment import Experiment, resolve_run, run_schema
 from .comparison import REPLICATE_KEYS
@@ -58,23 +61,33 @@ class _Enough(Exception):
     pass
 
 
-def _seconds_per_unit(experiment: Experiment, task: Task) -> float:
-    rates, last = [], time.perf_counter()
+def _sample(method: Method, task: Task, count: int) -> ImageSet:
+    sample = task.images.first(ceil(count / len(task.images.present)))
+    return readable([replace(sample, checked=False)], True, method.preprocessing._rendering)[0][0]
+
+
+def _seconds_per_unit(experiment: Experiment, tasks: Sequence[Task]) -> list[float]:
+    """For the first task, and for the later ones. A task's first step also pays for setting up, and does not count."""
+    rates: dict[int, list[float]] = {1: [], 2: []}
+    last = time.perf_counter()
 
     def clock(event: Event) -> None:
         nonlocal last
         if isinstance(event, StepDone):
-            rates.append((time.perf_counter() - last) / event.work)
+            rates[event.task].append((time.perf_counter() - last) / event.work)
             last = time.perf_counter()
-            if len(rates) > 5 or (len(rates) > 1 and rates[-1] * event.work > 2):
+            if event.task == len(tasks) and len(rates[event.task]) > (
+                1 if rates[event.task][-1] * event.work > 2 else 3
+            ):
                 raise _Enough
 
-    sample = task.images.first(ceil(2 * getattr(experiment.settings, "batch_size", 64) / task.classes))
+    settings = experiment.learner_settings()
     with suppress(_Enough, TrainingError, DataError):  # a run that fails must not spoil the others' estimates
-        learner = experiment.learner()
-        (images,), _ = readable([replace(sample, checked=False)], True, learner._method.preprocessing._rendering)
-        learner._learn_task(replace(task, images=images), [clock])
-    return median(rates[1:] or rates or [0])  # the first step also pays for setting up
+        learner = Learner(experiment.method, **settings | ({"epochs": 1} if "epochs" in settings else {}))
+        for task in tasks:
+            learner.learn_task(_sample(learner.method, task, 3 * settings.get("batch_size", 64)), [clock])
+    first, later = (median(found[1:] or found or [0]) for found in rates.values())
+    return [first, later or first]
 
 
 def estimate_seconds(experiments: Sequence[Experiment]) -> list[float]:
@@ -87,19 +100,27 @@ def estimate_seconds(experiments: Sequence[Experiment]) -> list[float]:
         test = source.test and replace(source.test, checked=True)
         return replace(source, train=replace(source.train, checked=True), test=test)
 
-    rates: dict[str, float] = {}
-    seconds = []
+    rates: dict[str, list[float]] = {}
+    extracted, seconds = set(), []
     for experiment in experiments:
-        settings, method = experiment.settings, experiment.learner()._method
+        settings, method = experiment.settings, experiment.learner().method
         how = settings.data_dir, tuple(settings.class_list or ()), settings._for_reading()
         sources = [unread(name, *how) for name in experiment.sources]
-        tasks = experiment.tasks(build_scenario(sources, settings, settings.seed))
+        tasks = experiment.tasks(scenario := build_scenario(sources, settings, settings.seed))
         for task in tasks:
             method.check(task)
-        work = sum(map(method.workload, tasks))
+        work = list(map(method.workload, tasks))
         ignored = {*ScenarioSettings.model_fields, *REPLICATE_KEYS}
         key = json.dumps({key: value for key, value in settings.in_effect().items() if key not in ignored})
-        if work and key not in rates:
-            rates[key] = _seconds_per_unit(experiment, tasks[0])
-        seconds.append(work * rates.get(key, 0))
+        if any(work) and key not in rates:
+            rates[key] = _seconds_per_unit(experiment, tasks[: 2 if any(work[1:]) else 1])
+        first, later = rates.get(key, (0, 0))
+        seconds.append(work[0] * first + sum(work[1:]) * later)
+        if (kind := type(method).reads) and (
+            shared := (kind, repr(method.needs()), method.preprocessing, *experiment.sources)
+        ) not in extracted:
+            extracted.add(shared)
+            with suppress(DataError):
+                each = seconds_per_image(method, _sample(method, tasks[0], 32), training=True)
+                seconds[-1] += each * (len(scenario.train) + len(scenario.test))
     return seconds

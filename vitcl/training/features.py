@@ -11,17 +11,19 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Literal
+from functools import partial
+from typing import Literal, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..data.checking import content_key, fetch, keys_of
 from ..data.decoding import Pixels, Preprocessing
 from ..data.imageset import ImageSet
 from ..data.loading import in_order
-from ..errors import DataError, FolderError, TrainingError
+from ..errors import DataError, FolderError, SettingsError, TrainingError
+from ..models.adapters import features_of
 from ..system.devices import Runtime
 from ..system.durations import duration
 from .cache import Array, Shelf, size_limit
@@ -39,6 +41,20 @@ class Extractor:
     identity: str
     preprocessing: Preprocessing
     function: Callable[[Tensor], dict[str, Tensor]]
+
+    @classmethod
+    def of(
+        cls, name: str, encoder: nn.Module, preprocessing: Preprocessing, device: torch.device, known_by: object
+    ) -> Self:
+        """For any encoder of inputs. Its output is the pooled feature, and a `Pooled` gives the tokens as well."""
+        function = partial(features_of, encoder)
+        shape = 1, 3, preprocessing.size, preprocessing.size
+        with torch.no_grad():
+            answer = function(torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(device))
+        total = hashlib.sha256(repr(known_by).encode())
+        for tensor in (*answer.values(), *encoder.state_dict().values()):
+            total.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
+        return cls(name, total.hexdigest(), preprocessing, function)
 
     def shelf(self, kind: Kind, precision: str) -> Shelf:
         """The place of its features in the cache."""
@@ -95,6 +111,8 @@ class FeatureRows:
             pixels = part.contiguous().to(self._runtime.device)
             with self._runtime.autocast():
                 features = extractor.function(extractor.preprocessing(pixels))
+            if self._kind not in features:
+                raise SettingsError(f"The method reads {self._kind}, and {extractor.name} gives only pooled features.")
             batches.append({kind: features[kind].half().cpu() for kind in kinds})
             if not batches[-1][self._kind].float().sum().isfinite():
                 raise TrainingError(f"{extractor.name} gives features that are not finite. Try precision=fp32.")

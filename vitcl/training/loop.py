@@ -72,7 +72,7 @@ class _Epochs:
             inputs = stage.rows.batches([rows[part.positions] for rows, parts in left for part in parts])
             for rows, parts in left:
                 lr = schedule.lr_at(at.epoch + (at.step + 0.5) / len(order))  # the step's middle, so never 0
-                terms = stepper(stage.rows.labels[rows], parts, inputs, lr, (*self.address, at.epoch, at.step))
+                terms = stepper(rows, parts, inputs, lr, (*self.address, at.epoch, at.step))
                 self.totals |= {name: term + self.totals.get(name, 0) for name, term in terms.items()}
                 at.step, at.work = at.step + 1, at.work + len(rows) * stage.cost
                 self.emit(StepDone(self.task, stage.name, at.epoch + 1, schedule.epochs, len(rows) * stage.cost))

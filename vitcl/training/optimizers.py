@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.optim import SGD, AdamW, Optimizer
+from torch.optim.optimizer import ParamsT
 
 from ..models.heads import Head
 from .stage import Stage
@@ -31,7 +32,7 @@ def orthogonalize(matrices: Tensor) -> Tensor:
 class Muon(Optimizer):
     """Nesterov momentum, orthogonalised, with decoupled weight decay."""
 
-    def __init__(self, matrices: Iterable[Tensor], lr: float, weight_decay: float, momentum: float = 0.95) -> None:
+    def __init__(self, matrices: ParamsT, lr: float, weight_decay: float, momentum: float = 0.95) -> None:
         super().__init__(matrices, {"lr": lr, "weight_decay": weight_decay, "momentum": momentum})
 
     @torch.no_grad()
@@ -63,18 +64,25 @@ def build_optimizers(model: nn.Module, stage: Stage) -> list[Optimizer]:
     """Optimisers that between them hold exactly the stage's parameters."""
     schedule, parameters, roots = stage.schedule, stage.parameters(), [model, *stage.modules()]
     fused = parameters[0].device.type in ("cpu", "cuda")
+    factors = stage.factors()
+
+    def groups(chosen: list[nn.Parameter], **options: float) -> list[dict[str, Any]]:
+        """One group for each multiple of the learning rate."""
+        return [
+            {"params": [p for p in chosen if factors.get(p, 1) == factor], "factor": factor, **options}
+            for factor in dict.fromkeys([1, *factors.values()])
+        ]
+
     if schedule.optimizer == "sgd":
-        return [SGD(parameters, schedule.lr, momentum=0.9, weight_decay=schedule.weight_decay, fused=fused)]
+        return [SGD(groups(parameters), schedule.lr, momentum=0.9, weight_decay=schedule.weight_decay, fused=fused)]
     decayed, hidden = _weights(roots, (nn.Linear, nn.Conv2d)), set()
     if schedule.optimizer == "muon":
         heads = [module for root in roots for module in root.modules() if isinstance(module, Head)]
         narrow = {weight for weight in decayed if weight.ndim == 4 and weight.shape[1] <= 3}  # on RGB, or depthwise
         hidden = decayed - narrow - _weights(heads, (nn.Linear,))
-    groups = [
-        {"params": [p for p in parameters if p in decayed and p not in hidden], "weight_decay": schedule.weight_decay},
-        {"params": [p for p in parameters if p not in decayed], "weight_decay": 0},
-    ]
-    optimizers: list[Optimizer] = [AdamW(groups, schedule.lr, fused=fused)]
+    decaying = groups([p for p in parameters if p in decayed and p not in hidden], weight_decay=schedule.weight_decay)
+    others = groups([p for p in parameters if p not in decayed], weight_decay=0)
+    optimizers: list[Optimizer] = [AdamW(decaying + others, schedule.lr, fused=fused)]
     if matrices := [p for p in parameters if p in hidden]:
-        optimizers.append(Muon(matrices, schedule.lr, schedule.weight_decay))
+        optimizers.append(Muon(groups(matrices), schedule.lr, schedule.weight_decay))
     return optimizers

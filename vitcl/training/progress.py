@@ -9,6 +9,7 @@ __all__ = ['message_stream', 'tell', 'Progress']
 import os
 import sys
 import time
+from collections import defaultdict
 from typing import Self, TextIO
 
 from tqdm import tqdm
@@ -43,23 +44,23 @@ def tell(message: str) -> None:
 
 # %% ../../nbs/training/07_progress.ipynb #03849cd8
 class Progress:
-    """A callback that shows how much of `total` work is done. Use it as a context manager."""
+    """A callback that shows how much of `total` work is done, which also needs `features` seconds for the backbone.
 
-    def __init__(self, total: float, stream: TextIO | None = None, shown: bool = True, patience: float = 3) -> None:
+    Use it as a context manager.
+    """
+
+    def __init__(
+        self, total: float, features: float = 0, stream: TextIO | None = None, shown: bool = True, patience: float = 3
+    ) -> None:
         self.stream, self.shown, self.patience = stream or message_stream(), shown and world().rank == 0, patience
-        self.total, self.work, self.loss = max(total, 1), 0.0, ""
+        self.total, self.features, self.work, self.loss = max(total, 1), features, 0.0, ""
         self.live = self.shown and (self.stream.isatty() or bool(_kernel_is_attended()))
-        layout = "{desc} |{bar}| {percentage:3.0f}%, {remaining} left"
+        layout = "{desc} |{bar}| {percentage:3.0f}%{postfix}"
         self.bar = tqdm(
-            total=1,
-            file=self.stream,
-            disable=not self.live,
-            bar_format=layout,
-            smoothing=0,
-            leave=False,
-            mininterval=0.5,
+            total=1, file=self.stream, disable=not self.live, bar_format=layout, leave=False, mininterval=0.5
         )
-        self.first: tuple[float, float] | None = None  # the time and work at the end of the first, slow step
+        self.last: tuple[float, int] | None = None  # the time and the task of the latest step
+        self.seconds, self.timed = defaultdict[int, float](float), defaultdict[int, float](float)  # and work, by task
         self.spoke: float | None = None
 
     def __enter__(self) -> Self:
@@ -74,6 +75,11 @@ class Progress:
             self.bar.write(message, file=self.stream)
             self.stream.flush()
 
+    def announce(self) -> None:
+        """Say how long the features will take, since no step may come for a long while."""
+        if self.features >= self.patience:
+            self.say(f"Computing the images' features will take about {duration(self.features)}.")
+
     def __call__(self, event: Event) -> None:
         if isinstance(event, EpochDone):
             self.loss = f", loss {sum(event.losses.values()):.3f}"
@@ -84,14 +90,21 @@ class Progress:
         share = min(1, self.work / self.total)
         place = f"task {event.task}, {event.stage} epoch {event.epoch}/{event.epochs}{self.loss}"
         self.bar.set_description_str(place, refresh=False)
+        if self.last and not (self.features and self.last[1] != event.task):  # or features would count twice
+            self.seconds[event.task] += now - self.last[0]
+            self.timed[event.task] += event.work
+        self.last, recent = (now, event.task), (event.task - 1, event.task)
+        if work := sum(self.timed[task] for task in recent):
+            whole = self.features + self.total * sum(self.seconds[task] for task in recent) / work
+            self._estimate(now, whole, f"  {place}: {share:.0%} done", f"about {duration((1 - share) * whole)} left")
         self.bar.update(share - self.bar.n)
-        if self.first is None:
-            self.first = now, self.work
-            return
-        left = (1 - share) * self.total * (now - self.first[0]) / (self.work - self.first[1])
-        if self.spoke is None and now - self.first[0] >= self.patience:
-            self.say(f"The training steps will take about {duration(left + now - self.first[0])} in all.")
+
+    def _estimate(self, now: float, whole: float, place: str, left: str) -> None:
+        self.bar.set_postfix_str(left, refresh=False)
+        if self.spoke is None and sum(self.seconds.values()) >= self.patience:
+            what = "training and the features" if self.features else "training"
+            self.say(f"At this rate, {what} will take about {duration(whole)} in all.")
             self.spoke = now
         elif self.spoke is not None and not self.live and now - self.spoke >= 30:
-            self.say(f"  {place}: {share:.0%} done, about {duration(left)} left")
+            self.say(f"{place}, {left}")
             self.spoke = now
