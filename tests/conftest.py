@@ -10,6 +10,7 @@ from hypothesis import settings
 
 from vitcl.cli.app import main
 from vitcl.data.sources import read_digits
+from vitcl.methods.method import METHODS
 from vitcl.methods.registry import find_method
 from vitcl.models.checkpoints import write_toy_checkpoint
 
@@ -24,6 +25,10 @@ def isolated(tmp_path, monkeypatch):
     torch.manual_seed(0)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("VITCL_CACHE", str(tmp_path / "cache"))
+    known = dict(METHODS)
+    yield
+    METHODS.clear()  # of any that the test defined
+    METHODS.update(known)
 
 
 @pytest.fixture(scope="session")

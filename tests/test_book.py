@@ -124,7 +124,11 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
     assert "Requires-Dist: papermill" in next(site.glob("*.dist-info/METADATA")).read_text("utf-8")
     shipped = {path.name for path in (ROOT / "nbs/experiments").iterdir() if path.is_file()}
     assert {path.name for path in (site / "vitcl/notebooks").iterdir()} == shipped
-    assert not (site / "vitcl/book").exists()
+    recipes = [
+        {path.relative_to(root) for path in root.rglob("*.yaml")}
+        for root in (ROOT / "nbs/recipes", site / "vitcl/recipes")
+    ]
+    assert recipes[0] == recipes[1] and not (site / "vitcl/book").exists()
 
     script = "import vitcl.notebooks, vitcl.cli.app as cli; print(vitcl.notebooks.__file__); cli.main()"
     line = [sys.executable, "-c", script, "run", *pairs(TINY_RUN), "--out", "run"]

@@ -1,6 +1,6 @@
 """Teach Vision Transformers new classes without forgetting old ones.
 
-The names in `__all__` are the public interface. The submodules are the book's chapters, and may change between releases.
+The public interface is the names in `__all__`, and the modules in `layers`, `models`, `retention` and `analysis`.
 """
 
 from importlib import import_module

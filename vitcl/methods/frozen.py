@@ -61,7 +61,8 @@ class Frozen(Method, uses=[BackboneSettings], recipe="shared/pretrained.yaml"):
 
     def _extractor(self) -> Extractor:
         if self.adapters or type(self).encoder is not Frozen.encoder:
-            return super()._extractor()
+            change = "with an adapter" if self.adapters else f"as {self.name} changes it"
+            return replace(super()._extractor(), name=f"{self.backbone.name} {change}")
         backbone = self.backbone  # its weights are not even loaded unless some features are missing
         return Extractor(backbone.name, backbone.identity, self.preprocessing, lambda x: features_of(self.encoder(), x))
 

@@ -92,9 +92,8 @@ def saved_method(name: str, path: str | None) -> type[Method]:
 
 def refuse_foreign(method: type[Method], schema: type[Settings], given: Mapping[str, object]) -> None:
     """Raise for a key that is not in `schema` but is a setting of some other method."""
-    for key in given:
-        owners = [name for name, other in METHODS.items() if key in other.schema().model_fields]
-        if owners and key not in schema.model_fields:
+    for key in (key for key in given if key not in schema.model_fields):
+        if owners := [name for name, other in METHODS.items() if key in other.schema().model_fields]:
             raise SettingsError(
                 f"method={method.name} does not use '{key}', which is a setting of {', '.join(owners)}."
                 f"{suggest(key, schema.model_fields)}"

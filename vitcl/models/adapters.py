@@ -35,9 +35,11 @@ class Pooled(nn.Module):
 
 def features_of(encoder: nn.Module, inputs: Tensor) -> dict[str, Tensor]:
     """The features of each kind that an encoder gives. Any module's output counts as its pooled feature."""
-    if isinstance(encoder, Pooled) and type(encoder).forward is Pooled.forward:
+    if not isinstance(encoder, Pooled):
+        return {"pooled": encoder(inputs)}
+    if type(encoder).forward is Pooled.forward and not encoder._forward_hooks and not encoder._forward_pre_hooks:
         return encoder.features(inputs)
-    return {"pooled": encoder(inputs)}
+    return {"tokens": encoder.tokens(inputs), "pooled": encoder(inputs)}  # calling it gives something else
 
 # %% ../../nbs/models/15_adapters.ipynb #8c7db6b8
 def new_adapter(dim: int, width: int) -> nn.Module:
