@@ -241,7 +241,7 @@ def test_a_method_that_replays_logits_recalls_the_right_ones_and_resumes():
         def learn(self, task):
             stage = self.main_stage(task)
             yield replace(stage, clip=0.1, rates={self.backbone: 0.5})
-            self.remember(task, logits=lambda inputs: self.network(inputs)[:, :2], inputs=lambda inputs: inputs)
+            self.remember(task, logits=self.network, inputs=lambda inputs: inputs)
 
     settings = {"method": Dark, "backbone": "convit", "memory": 12, "classes": 6, "batch_size": 16}
     tiny_run("whole", **settings)
@@ -250,7 +250,8 @@ def test_a_method_that_replays_logits_recalls_the_right_ones_and_resumes():
     tiny_run("stopped", **settings)
     assert len(checked) > 10 and all(checked)
     assert_same_run("whole", "stopped")
-    assert vitcl.Learner.load("stopped/model").method.memory.data("logits").shape == (12, 2)
+    logits = vitcl.Learner.load("stopped/model").method.memory.data("logits")
+    assert logits.isfinite().sum(1).tolist() == [2] * 4 + [4] * 4 + [6] * 4
 
 
 def cached(method, images):

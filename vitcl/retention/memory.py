@@ -66,7 +66,8 @@ class ReplayMemory(nn.Module):
 
     def data(self, name: str) -> Tensor:
         """What `update` was given under `name`, with a row for each exemplar."""
-        return self.get_buffer(_DATA + name)
+        rows = self.get_buffer(_DATA + name)
+        return rows.where(rows != torch.finfo(rows.dtype).min, torch.nan) if rows.is_floating_point() else rows
 
     def update(self, candidates: ImageSet, features: Tensor, **data: Tensor) -> None:
         """Herd the classes that `candidates` has images of, and trim the rest.
@@ -90,9 +91,9 @@ class ReplayMemory(nn.Module):
         self.pixels = torch.stack([torch.tensor(self.preprocessing.decode(picture)) for picture in pictures]).to(device)
         self.labels = torch.cat([held, offered])[order].to(device)
         for name, new in data.items():
-            old = (self.data(name) if name in names else new[:0]).cpu()
+            old = (self.get_buffer(_DATA + name) if name in names else new[:0]).cpu()
             if old.shape[1:] != new.shape[1:]:
-                old = nn.functional.pad(old, (0, new.shape[-1] - old.shape[-1]), value=torch.nan)
+                old = nn.functional.pad(old, (0, new.shape[-1] - old.shape[-1]), value=torch.finfo(new.dtype).min)
             self.register_buffer(_DATA + name, torch.cat([old, new.detach().cpu()])[order].to(device))
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *more: Any) -> None:
