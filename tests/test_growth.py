@@ -58,5 +58,5 @@ def test_a_large_confusion_matrix_is_small_on_disk_and_whole_when_read():
 def test_the_figure_of_many_classes_leaves_no_cell_out():
     confusion = np.eye(300)
     confusion[1, 299] = 1
-    (image,) = plot_confusion(confusion, [list(map(str, range(300)))]).axes[0].images
+    image = plot_confusion(confusion, [list(map(str, range(300)))]).axes[0].collections[0]
     assert image.get_array().shape == (100, 100) and image.get_array()[0, [0, 99]].tolist() == [75, 25]

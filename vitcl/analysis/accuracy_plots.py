@@ -7,20 +7,20 @@ __all__ = ['Curves', 'plot_curves', 'plot_matrices', 'plot_confusion', 'plot_los
 
 # %% ../../nbs/analysis/08_accuracy_plots.ipynb #b75755a1
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
 from textwrap import fill
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import seaborn as sns
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from .style import COLOURS, plain, series, styled
 
 # %% ../../nbs/analysis/08_accuracy_plots.ipynb #7f18e2db
 Curves = Mapping[str, tuple[Sequence[int], ArrayLike]]  # name → (classes seen, one curve or several)
+_BAND = {"alpha": 0.15, "linewidth": 0}
 
 
 @styled
@@ -35,14 +35,10 @@ def plot_curves(panels: Mapping[str, Curves]) -> Figure:
     for index, (title, curves) in enumerate(panels.items()):
         axis = figure.add_subplot(rows, columns, index + 1)
         for name, (seen, values) in curves.items():
-            runs, look = np.atleast_2d(np.asarray(values, float)), series(names.index(name))
-            mean = runs.mean(0)
-            (lines[name],) = axis.plot(
-                seen, mean, "-" if names.index(name) < len(COLOURS) else "--", clip_on=False, **look
-            )
-            if len(runs) > 1:
-                spread = runs.std(0, ddof=1)
-                axis.fill_between(seen, mean - spread, mean + spread, color=look["color"], alpha=0.15, linewidth=0)
+            runs = pd.DataFrame(np.atleast_2d(values), columns=list(seen)).melt(var_name="seen", value_name="accuracy")
+            look = series(names.index(name)) | {"linestyle": "-" if names.index(name) < len(COLOURS) else "--"}
+            sns.lineplot(runs, x="seen", y="accuracy", errorbar="sd", err_kws=_BAND, clip_on=False, ax=axis, **look)
+            lines[name] = axis.lines[-1]
         axis.set(title=fill(plain(title, 100), 50), xlabel="classes seen", ylabel="accuracy (%)", ylim=(0, 100))
         ticks = sorted({count for seen, _ in curves.values() for count in seen})
         axis.set_xticks(ticks[:: -(-len(ticks) // 11)])
@@ -51,46 +47,47 @@ def plot_curves(panels: Mapping[str, Curves]) -> Figure:
     return figure
 
 # %% ../../nbs/analysis/08_accuracy_plots.ipynb #86f8c4a5
+_MAP: dict[str, Any] = {"vmin": 0, "vmax": 100, "cmap": "cividis", "square": True}
+
+
 @styled
 def plot_matrices(matrices: Mapping[str, Sequence[Sequence[float | None]]]) -> Figure:
     """Triangles of accuracies, side by side."""
     figure = Figure((4.2 * len(matrices), 3.6))
     axes = figure.subplots(1, len(matrices), squeeze=False)[0]
     for axis, (title, matrix) in zip(axes, matrices.items(), strict=True):
-        count = len(matrix)
-        square = np.array([[*row, *[None] * (count - len(row))] for row in matrix], float)
-        image = axis.imshow(square, vmin=0, vmax=100, extent=(0.5, count + 0.5, count + 0.5, 0.5))
-        for t, k in np.argwhere(~np.isnan(square)) if count <= 12 else ():
-            colour = "black" if square[t, k] > 60 else "white"
-            axis.text(k + 1, t + 1, f"{square[t, k]:.0f}", ha="center", va="center", color=colour, fontsize=8)
+        square = pd.DataFrame({t: dict(enumerate(row, 1)) for t, row in enumerate(matrix, 1)}, dtype=float).T
+        step = -(-len(matrix) // 12)  # up to 12 tasks, each has its tick and each cell its number
+        sns.heatmap(square, annot=step == 1, fmt=".0f", cbar=False, xticklabels=step, yticklabels=step, ax=axis, **_MAP)
+        for number in axis.texts:  # seaborn leaves them white on backgrounds that are too light
+            number.set(color="black" if float(number.get_text()) > 60 else "white", fontsize=8)
         axis.set(title=plain(title), xlabel="accuracy on task", ylabel="after learning task")
-        axis.locator_params(integer=True, min_n_ticks=1)
-    figure.colorbar(image, ax=axes, label="accuracy (%)", shrink=0.8)
+        axis.tick_params(labelrotation=0)
+    figure.colorbar(axes[0].collections[0], ax=axes, label="accuracy (%)", shrink=0.8)
     return figure
 
 # %% ../../nbs/analysis/08_accuracy_plots.ipynb #85819acc
 @styled
 def plot_confusion(confusion: ArrayLike, tasks: Sequence[Sequence[str]]) -> Figure:
     """Counts `confusion[true, predicted]`, as shares of each true class."""
-    counts, names = np.asarray(confusion, float), [plain(name, 22) for task in tasks for name in task]
+    names = [plain(name, 22) for task in tasks for name in task]
     side = float(np.clip(2.8 + 0.15 * len(names), 4.2, 7))
     figure = Figure((side + 0.9, side))
     axis = figure.subplots()
     group = 1 if len(names) <= 200 else -(-len(names) // 100)
     starts = np.arange(0, len(names), group)
-    counts, end = np.add.reduceat(np.add.reduceat(counts, starts), starts, 1), group * len(starts) - 0.5
-    with np.errstate(invalid="ignore"):
-        shares = 100 * counts / counts.sum(1, keepdims=True)
-    image = axis.imshow(shares, vmin=0, vmax=100, interpolation="nearest", extent=(-0.5, end, end, -0.5))
-    for edge in list(accumulate(map(len, tasks)))[:-1] if len(tasks) <= 20 else ():
-        axis.axhline(edge - 0.5, color="white", linewidth=0.6)
-        axis.axvline(edge - 0.5, color="white", linewidth=0.6)
-    if len(names) <= 40:
-        axis.set_xticks(range(len(names)), names, rotation=90 if max(map(len, names)) > 2 else 0)
-        axis.set_yticks(range(len(names)), names)
+    counts = pd.DataFrame(np.add.reduceat(np.add.reduceat(np.asarray(confusion), starts), starts, 1), starts, starts)
+    shares = 100 * counts.div(counts.sum(axis=1), axis=0)
+    ticks = names if len(names) <= 40 else 20  # every name, or the position of every twentieth cell
+    bar = {"label": f"share of the true {'group' if group > 1 else 'class'} (%)", "shrink": 0.7}
+    sns.heatmap(shares, xticklabels=ticks, yticklabels=ticks, cbar_kws=bar, rasterized=True, ax=axis, **_MAP)
+    edges = np.cumsum([len(task) for task in tasks[:-1]] if len(tasks) <= 20 else []) / group
+    for draw in (axis.hlines, axis.vlines):
+        draw(edges, 0, len(starts), color="white", linewidth=0.6)
     grouped = f", in groups of {group}" * (group > 1)
     axis.set(xlabel=f"predicted class{grouped}", ylabel=f"true class{grouped}")
-    figure.colorbar(image, label=f"share of the true {'group' if grouped else 'class'} (%)", shrink=0.7)
+    axis.tick_params(axis="x", labelrotation=90 * (len(names) <= 40 and max(map(len, names)) > 2))
+    axis.tick_params(axis="y", labelrotation=0)
     return figure
 
 # %% ../../nbs/analysis/08_accuracy_plots.ipynb #63dcec27
@@ -99,24 +96,20 @@ def plot_losses(history: pd.DataFrame) -> Figure:
     """Each term of the loss, from the rows of `history.csv`."""
     figure = Figure((8.4, 2.8))
     axis = figure.subplots()
+    terms, lines = list(history.columns[list(history.columns).index("loss") + 1 :]), {}
     history = history.assign(at=range(1, len(history) + 1))
-    terms = list(history.columns[list(history.columns).index("loss") + 1 : -1])
-    lines = {}
-    for (_, stage), rows in history.groupby(["task", "stage"], sort=False):
-        for index, term in enumerate(terms):
-            look = series(index)
-            look |= {"linestyle": "-" if stage == "train" else ":", "marker": "." * (len(rows) == 1)}
-            if rows[term].notna().any():
-                (line,) = axis.plot(rows["at"], rows[term], **look)
-                lines[term if stage == "train" else f"{term} ({stage})"] = line
+    for index, term in enumerate(terms):
+        for stage, rows in history.dropna(subset=[term]).groupby("stage", sort=False):
+            look = series(index) | {"linestyle": "-" if stage == "train" else ":"}
+            look["marker"] = "." if rows["task"].value_counts().min() == 1 else ""  # one epoch makes no line
+            sns.lineplot(rows, x="at", y=term, units="task", estimator=None, ax=axis, **look)
+            lines[term if stage == "train" else f"{term} ({stage})"] = axis.lines[-1]
     starts = history.groupby("task")["at"].min()
-    for start in starts:
-        axis.axvline(start - 0.5, color="0.85", linewidth=0.8, zorder=0)
+    axis.vlines(starts - 0.5, 0, 1, transform=axis.get_xaxis_transform(), color="0.85", linewidth=0.8, zorder=0)
     shown = starts[:: -(-len(starts) // 10)]
-    top = axis.secondary_xaxis("top")
-    top.set_xticks(shown - 0.5, [f"task {task}" for task in shown.index], ha="left")
+    axis.secondary_xaxis("top").set_xticks(shown - 0.5, [f"task {task}" for task in shown.index], ha="left")
     axis.set(xlabel="epoch, over all stages", ylabel="loss", ylim=(0, None))
-    axis.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axis.locator_params(axis="x", integer=True)
     figure.legend(lines.values(), map(plain, lines), loc="outside lower center", ncols=min(3, len(lines)))
     return figure
 
@@ -130,11 +123,10 @@ def plot_sweep(panels: Mapping[str, Mapping[str, Mapping[Any, Sequence[float]]]]
         values = list(dict.fromkeys(value for line in lines.values() for value in line))
         values = sorted(values) if all(isinstance(value, int | float) for value in values) else values
         for name, line in lines.items():
-            places = [place for place, value in enumerate(values) if value in line]
-            runs = [line[values[place]] for place in places]
+            runs = pd.DataFrame({"at": values.index(value), "score": score} for value in line for score in line[value])
             look = series(names.index(name))
-            (handles[name],) = axis.plot(places, [np.mean(found) for found in runs], **look)
-            axis.scatter(np.repeat(places, list(map(len, runs))), np.concatenate(runs), 12, alpha=0.3, **look)
+            sns.scatterplot(runs, x="at", y="score", color=look["color"], marker=look["marker"], alpha=0.3, ax=axis)
+            handles[name] = sns.lineplot(runs, x="at", y="score", errorbar=None, ax=axis, **look).lines[-1]
         axis.set_xticks(range(len(values)), [plain(f"{v:g}" if isinstance(v, float) else str(v), 14) for v in values])
         axis.tick_params(axis="x", rotation=45 * (len(values) > 6))
         axis.set(title=plain(title), xlabel=plain(setting), ylabel="accuracy (%)")

@@ -10,29 +10,35 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import seaborn as sns
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from .style import COLOURS, MARKERS, plain, ramp, series, styled
+
+# %% ../../nbs/analysis/10_attention_plots.ipynb #7df6f915
+def _by_task(axis: Axes, values: NDArray[Any], **look: Any) -> Axes:
+    """Draws a line for each column of `values[task][column]`."""
+    task, column = np.indices(values.shape).reshape(2, -1)
+    count, stretch = values.shape[1], np.isnan(values).cumsum(0).ravel()
+    look = {"palette": ramp(count).tolist(), "markers": list(MARKERS * count)[:count], "dashes": False} | look
+    lines = {"hue": column, "style": column, "units": stretch, "estimator": None, "markeredgewidth": 0}
+    sns.lineplot(x=task + 1, y=values.ravel(), legend=False, ax=axis, **lines, **look).set(xlabel="after task")
+    axis.locator_params(axis="x", integer=True, nbins=5, min_n_ticks=1)
+    return axis
 
 # %% ../../nbs/analysis/10_attention_plots.ipynb #bff2f580
 @styled
 def plot_nonlocality(nonlocality: ArrayLike) -> Figure:
     """Nonlocality [task][layer], as it is and relative to the first task."""
     values = np.asarray(nonlocality, float)
-    tasks, layers = np.arange(1, len(values) + 1), values.shape[1]
-    figure = Figure((8.4, 3.1))
+    figure, names = Figure((8.4, 3.1)), [f"layer {layer + 1}" for layer in range(values.shape[1])]
     level, growth = figure.subplots(1, 2)
-    for layer, colour in enumerate(ramp(layers)):
-        look = {"color": colour, "marker": MARKERS[layer % len(MARKERS)]}
-        level.plot(tasks, values[:, layer], label=f"layer {layer + 1}", **look)
-        growth.plot(tasks, 100 * (values[:, layer] / values[0, layer] - 1), **look)
+    _by_task(level, values).set(ylabel="nonlocality (patches)")
+    _by_task(growth, 100 * (values / values[0] - 1)).set(ylabel="change since the first task (%)")
     growth.axhline(0, color="0.8", linewidth=0.8, zorder=0)
-    level.set(xlabel="after task", ylabel="nonlocality (patches)")
-    growth.set(xlabel="after task", ylabel="change since the first task (%)")
-    for axis in (level, growth):
-        axis.locator_params(axis="x", integer=True, min_n_ticks=1)
-    figure.legend(loc="outside lower center", ncols=min(6, layers))
+    figure.legend(level.lines, names, loc="outside lower center", ncols=min(6, len(names)))
     return figure
 
 # %% ../../nbs/analysis/10_attention_plots.ipynb #9952290f
@@ -42,44 +48,41 @@ def plot_locality_gaps(pairs: Mapping[str, tuple[ArrayLike, ArrayLike]]) -> Figu
     layers = max(np.shape(incremental)[1] for incremental, _ in pairs.values())
     figure = Figure((max(4.5, 1.7 * layers), 2.1 * len(pairs) + 0.4))
     for part, (name, pair) in zip(figure.subfigures(len(pairs), squeeze=False)[:, 0], pairs.items(), strict=True):
-        incremental, joint = np.asarray(pair, float)
-        tasks, axes = np.arange(1, len(joint) + 1), part.subplots(1, joint.shape[1], squeeze=False)[0]
-        span = 1.15 * max(1e-3, np.ptp(np.vstack([incremental, joint]), axis=0).max())
+        both = np.stack(pair, axis=-1)  # [task][layer][incremental, joint]
+        axes = part.subplots(1, both.shape[1], squeeze=False)[0]
+        span = 1.15 * max(1e-3, np.ptp(both, axis=(0, 2)).max())
         for layer, axis in enumerate(axes):
-            ours, theirs = incremental[:, layer], joint[:, layer]
-            lines = axis.plot(tasks, ours, **series(1)) + axis.plot(tasks, theirs, linestyle="--", **series(0))
-            axis.fill_between(tasks, ours, theirs, color=COLOURS[1], alpha=0.2, linewidth=0)
-            middle = (max(*ours, *theirs) + min(*ours, *theirs)) / 2
-            axis.set(title=f"layer {layer + 1}", xlabel="after task", ylim=(middle - span / 2, middle + span / 2))
-            axis.locator_params(axis="x", integer=True, nbins=5, min_n_ticks=1)
+            values = both[:, layer]
+            _by_task(axis, values, palette=[COLOURS[1], COLOURS[0]], markers=["s", "o"], dashes=["", (4, 1.5)])
+            axis.fill_between(range(1, len(values) + 1), *values.T, color=COLOURS[1], alpha=0.2, linewidth=0)
+            middle = (values.max() + values.min()) / 2
+            axis.set(title=f"layer {layer + 1}", ylim=(middle - span / 2, middle + span / 2))
         axes[0].set_ylabel("nonlocality")
         part.suptitle(plain(name), weight="bold")
-    figure.legend(lines, ["incremental", "joint"], loc="outside lower center", ncols=2)
+    figure.legend(axis.lines, ["incremental", "joint"], loc="outside lower center", ncols=2)
     return figure
 
 # %% ../../nbs/analysis/10_attention_plots.ipynb #8305cd5e
 @styled
 def plot_heads(heads: Sequence[Sequence[Mapping[str, Any]]]) -> Figure:
     """`heads[task][layer]` maps `lam` or `gate`, `width` and `centre` to a value for each head."""
-    tasks, layers = np.arange(1, len(heads) + 1), len(heads[0])
+    layers = len(heads[0])
     figure = Figure((max(3, 1.7 * layers), 5))
     for layer, (content, width, centre) in enumerate(figure.subplots(3, layers, squeeze=False).T):
         key = "lam" if heads[0][layer]["lam"] is not None else "gate"
         weights, widths, centres = (
             np.array([task[layer][k] for task in heads], float) for k in (key, "width", "centre")
         )
+        thin = {"linewidth": 1, "markers": ["."] * weights.shape[1]}
+        weight = "λ" if key == "lam" else "positional gate"
+        _by_task(content, weights, **thin).set(title=f"layer {layer + 1}", xlabel="", ylabel=weight)
+        _by_task(width, widths, **thin).set(ylabel="width (patches)" * (layer == 0))
         centres[~(np.abs(centres).max(-1) <= 3)] = np.nan
-        for head, colour in enumerate(ramp(weights.shape[1])):
-            content.plot(tasks, weights[:, head], color=colour, linewidth=1, marker=".")
-            width.plot(tasks, widths[:, head], color=colour, linewidth=1, marker=".")
-            centre.plot(*centres[:, head].T, color=colour, linewidth=1, marker="o", markevery=[-1])
-        content.set(title=f"layer {layer + 1}", ylabel="λ" if key == "lam" else "positional gate")
-        width.set(xlabel="after task", ylabel="width (patches)" * (layer == 0))
+        centre.set_prop_cycle(color=ramp(weights.shape[1]))
+        centre.plot(centres[..., 0], centres[..., 1], linewidth=1, marker="o", markersize=4, markevery=[-1])
         reach = max(1.6, 1.1 * np.nan_to_num(np.abs(centres)).max())
         centre.set(xlim=(-reach, reach), ylim=(reach, -reach), aspect=1, ylabel="centre (patches)" * (layer == 0))
         centre.plot(0, 0, "+", color="0.5")
-        for axis in (content, width):
-            axis.locator_params(axis="x", integer=True, nbins=5, min_n_ticks=1)
     return figure
 
 # %% ../../nbs/analysis/10_attention_plots.ipynb #ae6ecba2
@@ -91,8 +94,9 @@ def plot_spectra(spectra: Mapping[str, ArrayLike]) -> Figure:
     for index, (name, spectrum) in enumerate(spectra.items()):
         values = np.asarray(spectrum, float)
         values = values[values > 1e-6 * values[0]]
-        axis.semilogy(np.arange(1, len(values) + 1), values, label=plain(name), markevery=0.1, **series(index))
-    axis.set(xlabel="rank", ylabel="eigenvalue")
+        ranks = np.arange(1, len(values) + 1)
+        sns.lineplot(x=ranks, y=values, label=plain(name), legend=False, markevery=0.1, ax=axis, **series(index))
+    axis.set(xlabel="rank", ylabel="eigenvalue", yscale="log")
     if len(spectra) > 1:
         figure.legend(loc="outside lower center", ncols=2)
     return figure

@@ -10,7 +10,6 @@ import io
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import wraps
 from typing import Any
 
 import matplotlib as mpl
@@ -36,7 +35,7 @@ def _style() -> Iterator[None]:
         "figure.facecolor": "white",
         "image.cmap": "cividis",
         "legend.frameon": False,
-        "lines.markersize": 4,
+        "lines.markersize": 5,
         "pdf.fonttype": 42,
         "text.usetex": False,
     }
@@ -47,13 +46,7 @@ def _style() -> Iterator[None]:
 
 def styled(draw: Callable[..., Figure]) -> Callable[..., Figure]:
     """Decorates a function that draws a figure."""
-
-    @wraps(draw)
-    def in_style(*arguments: Any, **keywords: Any) -> Figure:
-        with _style():
-            return draw(*arguments, **keywords)
-
-    return in_style
+    return _style()(draw)
 
 
 def encode(figure: Figure, kind: str = "png", dpi: int = 110) -> bytes:
@@ -65,8 +58,8 @@ def encode(figure: Figure, kind: str = "png", dpi: int = 110) -> bytes:
 
 
 def series(index: int) -> dict[str, Any]:
-    """The colour and marker of a plot's series."""
-    return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
+    """The colour and marker of a plot's line. The marker has no edge, which seaborn would paint white."""
+    return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)], "markeredgewidth": 0}
 
 
 def ramp(count: int) -> Any:

@@ -11,7 +11,9 @@ from collections.abc import Collection, Mapping, Sequence
 from html import escape
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
+import pandas as pd
 from IPython.display import HTML, display
 from matplotlib.figure import Figure
 
@@ -34,13 +36,12 @@ def table(rows: Sequence[Sequence[object]], left: int = 1, wrap: bool = False) -
 
     With `wrap`, the last column is running text.
     """
-
-    def line(cells: Sequence[object], tag: str) -> str:
-        numbers = range(left, len(cells) - wrap)
-        return f"<tr>{''.join(text(cell, tag, 'number' * (at in numbers)) for at, cell in enumerate(cells))}</tr>"
-
-    content = f"<thead>{line(rows[0], 'th')}</thead><tbody>{''.join(line(row, 'td') for row in rows[1:])}</tbody>"
-    return f'<div class="scroll"><table class="{"words" * wrap}">{content}</table></div>'
+    frame = pd.DataFrame(rows[1:], columns=pd.Index(list(rows[0]), dtype=object), dtype=object)
+    styler = frame.style.hide().format(str, escape="html").format_index(str, axis="columns", escape="html")
+    numbers = range(left, len(rows[0]) - wrap)
+    styler.set_table_styles([{"selector": f".col{at}", "props": "text-align: right"} for at in numbers])
+    html = styler.to_html(table_uuid=f"{crc32(ascii((rows, numbers)).encode()):x}")
+    return f'<div class="scroll{" words" * wrap}">{html}</div>'
 
 
 def cards(figures: Mapping[str, str]) -> str:

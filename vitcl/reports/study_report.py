@@ -15,12 +15,7 @@ from .page import picture, table, text
 from .study_tables import accuracy_table, against_paper, paired_table, published_table
 from ..runs.result import FIGURES, Result
 from ..settings import spell
-from vitcl.studies.comparison import (
-    cautions,
-    group_runs,
-    variant_settings,
-    varying,
-)
+from ..studies.comparison import cautions, group_runs, variant_settings, varying
 from ..studies.study_folder import TABLES, Contents
 
 # %% ../../nbs/reports/05_study_report.ipynb #e797f8b5

@@ -9,14 +9,7 @@ __all__ = ['accuracy_table', 'cost_table', 'paired_table', 'published_table', 'a
 from collections.abc import Sequence
 
 from .tables import Cell, Table
-from vitcl.studies.comparison import (
-    METRICS,
-    Estimate,
-    Group,
-    differences,
-    partner_of,
-    split_of,
-)
+from ..studies.comparison import METRICS, Estimate, Group, differences, partner_of, split_of
 from ..studies.study_file import Published
 
 # %% ../../nbs/reports/04_study_tables.ipynb #6bd3dcbe

@@ -6,11 +6,11 @@
 __all__ = ['Cell', 'Table']
 
 # %% ../../nbs/reports/03_tables.ipynb #2372f37d
-import csv
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+import pandas as pd
 
 from .page import table, text
 from ..studies.comparison import Estimate
@@ -19,13 +19,12 @@ from ..system.terminal import csv_text
 
 # %% ../../nbs/reports/03_tables.ipynb #0d32bfd8
 Cell = str | int | Estimate | None
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$", "–": "--"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}", "\n": " "}
-_LATEX |= {character: "\\" + character for character in "&%$#_{}"}
+_LATEX = {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$", "–": "--"}
+_LATEX |= {"[": "{[}", "*": "{*}", "\n": " "}
 
 
-def _latex_text(content: str) -> str:
-    return "".join(_LATEX.get(character, character) for character in content)
+def _finish(escaped: object) -> str:
+    return str(escaped).translate(str.maketrans(_LATEX))
 
 # %% ../../nbs/reports/03_tables.ipynb #8a1483bc
 @dataclass(frozen=True)
@@ -43,42 +42,34 @@ class Table:
         mean = f"{cell.mean:z.1f}" if not self.signed else f"{cell.mean:+z.1f}"
         return mean if cell.deviation is None else f"{mean} ± {cell.deviation:.1f}"
 
-    def readable(self) -> list[list[str]]:
-        """The header and the rows, as text."""
-        return [list(self.header), *([self._words(cell) for cell in row] for row in self.rows)]
-
     def by_protocol(self) -> dict[str, list[list[str]]]:
-        """A readable table for each value of the first column, without that column."""
-        header, *rows = self.readable()
+        """For each protocol, the header and its rows as text, without the first column."""
+        header, *rows = ([self._words(cell) for cell in row] for row in (self.header, *self.rows))
         return {name: [header[1:], *(row[1:] for row in rows if row[0] == name)] for name, *_ in rows}
 
     def html(self) -> str:
         return "".join(text(name, "h3") + table(rows, self.left - 1) for name, rows in self.by_protocol().items())
 
     def csv(self) -> str:
-        doubled = [any(isinstance(row[at], Estimate) for row in self.rows) for at in range(len(self.header))]
-
-        def fields(cell: Cell, double: bool) -> Sequence[object]:
-            if isinstance(cell, Estimate):
-                return [cell.mean, cell.deviation]
-            return [csv_text(cell) if isinstance(cell, str) else cell, None][: 1 + double]
-
-        file = io.StringIO()
-        writer = csv.writer(file, lineterminator="\n")
-        names = ([name, f"{name} sd"][: 1 + double] for name, double in zip(self.header, doubled, strict=True))
-        writer.writerow([csv_text(name) for pair in names for name in pair])
-        writer.writerows([field for pair in map(fields, row, doubled) for field in pair] for row in self.rows)
-        return file.getvalue()
+        columns: dict[str, list[object]] = {}
+        for name, *cells in zip(self.header, *self.rows, strict=True):
+            values = [cell.mean if isinstance(cell, Estimate) else cell for cell in cells]
+            columns[csv_text(name)] = [csv_text(value) if isinstance(value, str) else value for value in values]
+            if any(isinstance(cell, Estimate) for cell in cells):
+                columns[csv_text(f"{name} sd")] = [getattr(cell, "deviation", None) for cell in cells]
+        return pd.DataFrame(columns, dtype=object).to_csv(index=False, lineterminator="\n")
 
     def latex(self) -> str:
-        """A `tabular`, which needs the booktabs package."""
-        width = len(self.header) - 1
-        lines = [rf"\begin{{tabular}}{{{'l' * (self.left - 1)}{'r' * (width + 1 - self.left)}}}", r"\toprule"]
-        lines.append(" & ".join(map(_latex_text, self.header[1:])) + r" \\")
-        for name, (_, *rows) in self.by_protocol().items():
-            lines += [r"\midrule", rf"\multicolumn{{{width}}}{{l}}{{\emph{{{_latex_text(name)}}}}} \\"]
-            lines += [" & ".join(map(_latex_text, row)) + r" \\" for row in rows]
-        return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+        """A `tabular`, which needs the booktabs package. Each protocol's name heads its rows."""
+        lines, headings = list[list[str]](), list[int]()
+        for name, (header, *rows) in self.by_protocol().items():
+            headings.append(len(lines))
+            lines += [[name, *[""] * (len(header) - 1)], *rows]
+        frame = pd.DataFrame(lines, columns=list(self.header[1:]), dtype=object)
+        styler = frame.style.hide().format(_finish, escape="latex").format_index(_finish, axis=1, escape="latex")
+        styler.map(lambda _: "midrule: --rwrap; rlap: --rwrap; emph: --rwrap", pd.IndexSlice[headings, self.header[1]])
+        styler.set_table_styles([{"selector": rule, "props": f":{rule};"} for rule in ("toprule", "bottomrule")])
+        return styler.to_latex(column_format=("l" * (self.left - 1)).ljust(frame.shape[1], "r"))
 
     def publish(self, folder: Path, name: str) -> str:
         """Write the table to `folder` in all three formats, and return its HTML."""
