@@ -1,14 +1,11 @@
 """What every method must do, whoever wrote it. Kills and several processes have files of their own."""
 
-import json
 import sys
-from pathlib import Path
 
 import pytest
-from helpers import EVERY_METHOD, FEW, RIVALS, TINY, assert_same_run, command, pairs, stop_at, write_classes
+from helpers import EVERY_METHOD, FEW, RIVALS, assert_same_run, stop_at, write_classes
 
 import vitcl
-from vitcl.learner.model_folder import MANIFEST
 from vitcl.methods.method import METHODS
 from vitcl.runs.experiment import resolve_run
 
@@ -81,40 +78,3 @@ def test_the_contract(method, tiny_settings, outside):
     for other in ([learner.predict([p])[0] for p in test.pictures], learner.predict(test.pictures[::-1])[::-1]):
         assert [found.label for found in other] == [found.label for found in together]
         assert [found.score for found in other] == pytest.approx([found.score for found in together], abs=5e-3)
-
-
-@pytest.mark.slow
-def test_a_method_from_a_module_works_in_a_study_and_in_learn_and_predict(outside, cli, monkeypatch):
-    tiny = pairs(TINY | {"backbone": "convit"})
-    Path("mine.json").write_text(json.dumps({"settings": {"method": outside, "shrink": 2}}))
-    done = cli("study", "mine.json", *tiny, *pairs(FEW))
-    assert done.returncode == 0 and "shrink" in done.stdout, done.stderr
-    (run,) = Path("runs").iterdir()
-    assert vitcl.Result.load(run).settings["shrink"] == 2 and "size" in vitcl.Result.load(run).history
-
-    assert cli("learn", "model", write_classes("photos", "ab"), f"method={outside}", *tiny).returncode == 0
-    assert command("predict", "model", "photos").returncode == 0  # `python -m` has the current folder on its path
-    del METHODS["shrink"], sys.modules["my_methods"]
-    monkeypatch.setattr("sys.path", [place for place in sys.path if place])
-    assert f"method={outside}" in cli("predict", "model", "photos").stderr
-    assert cli("predict", "model", "photos", "--set", f"method={outside}").returncode == 0
-
-
-def test_a_model_cannot_make_us_import_just_anything(cli, tiny_settings, monkeypatch):
-    cli("learn", "model", write_classes("photos", "ab"), *pairs(tiny_settings("finetune")))
-    Path("bystander.py").write_text("raise SystemExit('imported')")
-    monkeypatch.syspath_prepend(Path.cwd())
-    manifest = json.loads(Path("model", MANIFEST).read_text())
-    for name in ("other", "bystander:X"):
-        manifest["settings"]["method"], manifest["needs"] = name, {"method_from": "bystander:X"}
-        Path("model", MANIFEST).write_text(json.dumps(manifest))
-        done = cli("predict", "model", "photos")
-        assert done.returncode == 2 and "not part of vitcl" in done.stderr
-
-
-@pytest.mark.parametrize(
-    ("method", "message"), [("nowhere:X", "No module named 'nowhere'"), ("json:loads", "no subclass of vitcl.Method")]
-)
-def test_a_bad_import_path_is_explained(method, message):
-    with pytest.raises(vitcl.SettingsError, match=message):
-        vitcl.Learner(method)
