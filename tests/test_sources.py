@@ -17,7 +17,7 @@ from torchvision.datasets import ImageFolder
 
 import vitcl
 from vitcl.data.pixels import to_rgb
-from vitcl.data.sources import cifar, digits, open_source
+from vitcl.data.sources import cifar, open_source
 from vitcl.data.sources.imagenet import standard_classes
 
 ROWS = np.random.default_rng(0).integers(0, 256, (100, 3072), np.uint8)
@@ -158,5 +158,7 @@ def test_an_absent_imagenet_class_is_named_and_your_own_list_is_saved(tmp_path):
     assert result.settings["class_list"] == [synsets[5], "n99999999"] == sorted(result.tasks[0])
 
 
-def test_the_digits_are_scikit_learns():
-    assert (digits._digits_table() == np.column_stack(load_digits(return_X_y=True))).all()
+def test_the_digits_are_scikit_learns(digits):
+    images, (pixels, labels) = digits.train + digits.test, load_digits(return_X_y=True)
+    ours = np.column_stack([np.rint(np.stack(images.pictures)[..., 0].reshape(-1, 64) / 255 * 16), images.labels])
+    assert sorted(ours.tolist()) == sorted(np.column_stack([pixels, labels]).tolist())

@@ -9,7 +9,6 @@ __all__ = ['read_shapes', 'timm_name', 'load_network']
 import pickle
 import re
 from functools import partial
-from math import isqrt
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +48,6 @@ def _read_tensors(folder: Path) -> dict[str, Tensor]:
 # %% ../../nbs/models/10_weights.ipynb #ab63a979
 _RENAMED = {
     r"^(vit|dinov2|dinov2_with_registers)\.": "",
-    r"^embeddings\.register_tokens": "reg_token",
     r"^embeddings\.patch_embeddings\.projection": "patch_embed.proj",
     r"^embeddings\.position_embeddings": "pos_embed",
     r"^embeddings\.": "",
@@ -72,19 +70,13 @@ def timm_name(name: str) -> str:
     return name
 
 
-def _converted(stored: dict[str, Tensor], grid: int, antialias: bool) -> dict[str, Tensor]:
-    from timm.layers import resample_abs_pos_embed
-
-    tensors = {timm_name(name): tensor.float() for name, tensor in stored.items()}
+def _converted(stored: dict[str, Tensor]) -> dict[str, Tensor]:
+    tensors = {timm_name(name): tensor.float() for name, tensor in stored.items() if tensor.numel()}
     for name in [name for name in tensors if ".query." in name]:
         parts = [tensors.pop(name.replace("query", part)) for part in ("query", "key", "value")]
         tensors[name.replace("query", "qkv")] = torch.cat(parts)
-    old = isqrt(tensors["pos_embed"].shape[1] - 1)
-    tensors["pos_embed"] = resample_abs_pos_embed(tensors["pos_embed"], [grid, grid], [old, old], antialias=antialias)
-    if (registers := tensors.pop("reg_token", torch.empty(0))).numel():
-        first, tensors["pos_embed"] = tensors["pos_embed"].tensor_split([1], dim=1)
-        tensors |= {"cls_token": tensors["cls_token"] + first, "reg_token": registers}
-    return {name: tensor for name, tensor in tensors.items() if not re.match("classifier|pooler|mask_token", name)}
+    tensors["mask_token"] = torch.empty(0)  # timm handles registers only if this is there, and then drops it
+    return {name: tensor for name, tensor in tensors.items() if not re.match("classifier|pooler", name)}
 
 # %% ../../nbs/models/10_weights.ipynb #e3a63163
 _ACTIVATIONS = {name: name for name in "gelu quick_gelu relu relu6 leaky_relu silu swish mish sigmoid tanh".split()}
@@ -96,18 +88,18 @@ _ACTIVATIONS |= {"gelu_python": "gelu", "hardswish": "hard_swish", "linear": "id
 
 def _from_transformers(folder: Path, config: dict[str, Any], size: int) -> Any:
     from timm.layers import Mlp, SwiGLUPacked
-    from timm.models import VisionTransformer
+    from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
 
     dinov2, gated = config["model_type"] != "vit", config.get("use_swiglu_ffn", False)
     if (activation := "silu" if gated else config.get("hidden_act", "gelu")) not in _ACTIVATIONS:
         raise SettingsError(f"The backbone in {folder} has hidden_act={activation}, which vitcl cannot compute.")
     antialias = config["model_type"] == "dinov2_with_registers" or size < read_preprocessing(folder).size
-    tensors = _converted(_read_tensors(folder), size // config["patch_size"], antialias)
-    registers = tensors["reg_token"].shape[1] if "reg_token" in tensors else 0
+    tensors = _converted(_read_tensors(folder))
+    registers = tensors["register_tokens"].shape[1] if "register_tokens" in tensors else 0
     hidden, dim = tensors["blocks.0.mlp.fc1.weight"].shape
     network = VisionTransformer(
         img_size=size,
-        patch_size=config["patch_size"],
+        patch_size=tensors["patch_embed.proj.weight"].shape[-1],
         num_classes=0,
         embed_dim=dim,
         depth=config["num_hidden_layers"],
@@ -122,7 +114,7 @@ def _from_transformers(folder: Path, config: dict[str, Any], size: int) -> Any:
         mlp_layer=SwiGLUPacked if gated else Mlp,  # type: ignore[arg-type]
         weight_init="skip",
     )
-    network.load_state_dict(tensors)
+    network.load_state_dict(checkpoint_filter_fn(tensors, network, antialias=antialias))
     return network
 
 

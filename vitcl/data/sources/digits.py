@@ -6,32 +6,18 @@
 __all__ = ['read_digits']
 
 # %% ../../../nbs/data/sources/24_digits.ipynb #a484bf47
-from contextlib import suppress
-from importlib.metadata import distribution
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from ..imageset import ImageSet
 from .source import Source
 
 # %% ../../../nbs/data/sources/24_digits.ipynb #2a669bd1
-def _digits_table() -> NDArray[Any]:
-    """A row of 64 pixels and a label for each digit. Importing scikit-learn takes a second, so try its file first."""
-    with suppress(OSError):
-        return np.loadtxt(
-            str(distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")), delimiter=","
-        )
-    from sklearn.datasets import load_digits
-
-    return np.column_stack(load_digits(return_X_y=True))
-
-
 def read_digits() -> Source:
     """scikit-learn's digits, with a fixed test split."""
-    table = _digits_table()
-    grey = np.rint(table[:, :64].reshape(-1, 8, 8) * (255 / 16)).astype(np.uint8)
+    from sklearn.datasets import load_digits  # it takes a second to import
+
+    digits = load_digits()
+    grey = np.rint(digits.images * (255 / 16)).astype(np.uint8)
     pictures = list(grey[..., None].repeat(3, axis=-1))
-    images = ImageSet(pictures, table[:, 64].astype(np.int64), tuple("0123456789"), checked=True)
+    images = ImageSet(pictures, digits.target.astype(np.int64), tuple("0123456789"), checked=True)
     return Source("digits", *images.hold_out(0.2, seed=0))
