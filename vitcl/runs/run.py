@@ -20,15 +20,7 @@ from ..methods.scoring import explaining_memory
 from .experiment import Experiment, resolve_run
 from .final_results import accuracies, conclude, headline, samples
 from .measuring import measure
-from vitcl.runs.result import (
-    CHECKPOINT,
-    HISTORY,
-    MODEL,
-    REPORT,
-    SAMPLES,
-    TENSORBOARD,
-    Result,
-)
+from .result import CHECKPOINT, HISTORY, MODEL, REPORT, SAMPLES, TENSORBOARD, Result
 from .run_state import began_with_a_crop, finished, resumed, tidy, unfinished
 from ..system.durations import duration
 from ..system.files import locked, write

@@ -18,18 +18,7 @@ from ..learner.learner import Learner
 from ..learner.model_folder import MANIFEST, require_writable
 from .experiment import Experiment
 from .measuring import Record
-from vitcl.runs.result import (
-    CHECKPOINT,
-    FIGURES,
-    HISTORY,
-    MODEL,
-    ON_DISK,
-    REPORT,
-    RESULTS,
-    SAMPLES,
-    STATE,
-    Result,
-)
+from .result import CHECKPOINT, FIGURES, HISTORY, MODEL, ON_DISK, REPORT, RESULTS, SAMPLES, STATE, Result
 from ..system.files import FORMAT, contents, read_json, write_json
 from ..system.processes import world
 
