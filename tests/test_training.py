@@ -24,7 +24,7 @@ import vitcl
 from vitcl.data.loading import stream
 from vitcl.runs.experiment import resolve_run
 from vitcl.system.devices import Runtime
-from vitcl.training.history import History
+from vitcl.training.logs import History
 from vitcl.training.loop import Trainer
 from vitcl.training.optimizers import Muon, build_optimizers
 from vitcl.training.progress import Progress

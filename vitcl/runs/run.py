@@ -18,8 +18,7 @@ from ..methods.estimates import extraction_seconds
 from ..methods.method import Task
 from ..methods.scoring import explaining_memory
 from .experiment import Experiment, resolve_run
-from .final_results import accuracies, conclude, headline, samples
-from .measuring import measure
+from .measuring import accuracies, conclude, headline, measure, samples
 from .result import CHECKPOINT, HISTORY, MODEL, REPORT, SAMPLES, TENSORBOARD, Result
 from .run_state import began_with_a_crop, finished, resumed, tidy, unfinished
 from ..system.durations import duration
@@ -29,9 +28,8 @@ from ..system.signals import exiting_cleanly
 from ..system.terminal import printable
 from ..training.checkpoints import Checkpoint
 from ..training.events import Callback, TaskDone
-from ..training.history import History
+from ..training.logs import History, TensorBoard, require_tensorboard
 from ..training.progress import Progress
-from ..training.tensorboard import TensorBoard, require_tensorboard
 
 # %% ../../nbs/runs/06_run.ipynb #b9e56c58
 def _opening(experiment: Experiment, folder: Path, learner: Learner, checkpoint: Checkpoint) -> list[str]:
