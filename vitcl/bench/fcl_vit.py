@@ -10,6 +10,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
@@ -18,7 +19,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .timing import Bench, Row, Spread, ratios, saved_megabytes, speed_up
+from .timing import Bench, Row, saved_megabytes, slow_down, speed_up
 from ..data.imageset import ImageSet
 from ..methods.fcl_vit import FCLViT
 from ..methods.method import Task
@@ -78,20 +79,14 @@ def inference(bench: Bench) -> Iterator[Row]:
     with _fcl_vit(bench, "ViT-B/16", batch) as (method, task):
         method.folded, inputs = method.model.folded(), next(method.inputs(task.images, batch))
         method.means.add(torch.randn(10, method.backbone.dim, device=inputs.device), torch.arange(10))
-        ours, plain = bench.alternate(lambda: method.scores(inputs), lambda: method.model.network(inputs))
-    spreads = Spread.of(ours), Spread.of(plain), ratios(ours, plain)
-    yield Row("FCL-ViT inference", "one plain ViT pass", *spreads, 1.15, "× its time", True, {"batch": batch})
-
-
-def _fisher(bench: Bench, shape: str) -> Row:
-    with _fcl_vit(bench, shape, count := bench.batch(16, 128)) as (method, task):
-        model, r = (
-            nn.Sequential(method.model, method.heads[0]),
-            torch.cat(list(method.cached_features(task.images).in_order())),
-        )
-        times = bench.alternate(lambda: fisher_information(model, r.split(8)), lambda: fisher_by_loop(model, r))
-    return speed_up(f"Fisher information, {shape}", "a loop over single images", times, 2, images=count)
+        times = bench.alternate(lambda: method.scores(inputs), lambda: method.model.network(inputs))
+    yield slow_down("FCL-ViT inference", "one plain ViT pass", times, 1.15, batch=batch)
 
 
 def fisher(bench: Bench) -> Iterator[Row]:
-    return (_fisher(bench, shape) for shape in _SHAPES)
+    for shape in _SHAPES:
+        with _fcl_vit(bench, shape, count := bench.batch(16, 128)) as (method, task):
+            model = nn.Sequential(method.model, method.heads[0])
+            r = torch.cat(list(method.cached_features(task.images).in_order()))
+            times = bench.alternate(partial(fisher_information, model, r.split(8)), partial(fisher_by_loop, model, r))
+        yield speed_up(f"Fisher information, {shape}", "a loop over single images", times, 2, images=count)

@@ -7,7 +7,7 @@ __all__ = ['CASES', 'more_classes', 'larger_run', 'more_lessons', 'fuller_cache'
 
 # %% ../../nbs/bench/05_growth.ipynb #e91741f5
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -18,22 +18,16 @@ from unittest.mock import patch
 import numpy as np
 from numpy.typing import NDArray
 
-from .timing import Bench, Row, Spread, ratios
+from .jobs import tiny
+from .timing import Bench, Row, slow_down, time_added
 from ..learner.learner import Learner
 from ..methods.frozen import Frozen
-from ..methods.registry import find_method
-from ..models.checkpoints import write_toy_checkpoint
 from ..runs.result import RESULTS
 from ..runs.run import run
 
 # %% ../../nbs/bench/05_growth.ipynb #8115890d
 def _settings(bench: Bench, method: str, folder: Path) -> dict[str, Any]:
-    if issubclass(find_method(method), Frozen):
-        backbone = write_toy_checkpoint(folder / "backbone", size=16, patch=4)
-        width = {} if method == "nearest-mean" else {"random_features": 512}
-        return bench.settings | {"method": method, "backbone": backbone} | width
-    shape = {"image_size": 16, "patch_size": 4, "depth": 2}
-    return bench.settings | {"method": method, "epochs": 1, "finetune_epochs": 0, "memory": 1000, **shape}
+    return bench.settings | tiny(method, folder, 16, finetune_epochs=0, memory=1000)
 
 
 def _images(classes: int, each: int, first: int = 0) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
@@ -41,14 +35,6 @@ def _images(classes: int, each: int, first: int = 0) -> tuple[NDArray[np.uint8],
     random, labels = np.random.default_rng(first), np.arange(classes * each) % classes
     centres = random.integers(0, 200, (classes, 16, 16, 3), np.uint8)
     return centres[labels] + random.integers(0, 56, (len(labels), 16, 16, 3), np.uint8), first + labels
-
-
-def _row(work: str, against: str, times: Sequence[Sequence[float]], target: float | None, **notes: Any) -> Row:
-    """The row for how many times longer the first of `times` is than the second."""
-    large, small = times
-    return Row(
-        work, against, Spread.of(large), Spread.of(small), ratios(large, small), target, "× its time", True, notes
-    )
 
 # %% ../../nbs/bench/05_growth.ipynb #0663c7df
 def more_classes(bench: Bench, folder: Path) -> Iterator[Row]:
@@ -58,7 +44,7 @@ def more_classes(bench: Bench, folder: Path) -> Iterator[Row]:
     many, few = (20, 2) if bench.smoke else (2_000, 200)
     for method in ("nearest-mean", "ranpac"):
         times = bench.alternate(*(partial(learn, _settings(bench, method, folder), n) for n in (many, few)))
-        yield _row(f"{method} learning {many:,} classes", f"{few:,} classes", times, 10)
+        yield slow_down(f"{method} learning {many:,} classes", f"{few:,} classes", times, 10)
 
 
 def larger_run(bench: Bench, folder: Path) -> Iterator[Row]:
@@ -71,7 +57,8 @@ def larger_run(bench: Bench, folder: Path) -> Iterator[Row]:
 
     many, few = (40, 4) if bench.smoke else (3_000, 300)
     times = bench.alternate(partial(once, many), partial(once, few))
-    yield _row(f"a run of {many:,} classes", f"{few:,} classes", times, 10, **{"results kB": [sizes[many], sizes[few]]})
+    notes = {"results kB": [sizes[many], sizes[few]]}
+    yield slow_down(f"a run of {many:,} classes", f"{few:,} classes", times, 10, **notes)
 
 # %% ../../nbs/bench/05_growth.ipynb #e2f1dd95
 def more_lessons(bench: Bench, folder: Path) -> Iterator[Row]:
@@ -85,7 +72,7 @@ def more_lessons(bench: Bench, folder: Path) -> Iterator[Row]:
                 learner.learn((images[lesson], labels[lesson]), progress=False)
             learner.save(place)
         times = bench.alternate(*(partial(Learner.load, place, **bench.settings) for place in places.values()))
-        yield _row(f"loading {method} after {many} lessons", "one lesson", times, targets[method])
+        yield slow_down(f"loading {method} after {many} lessons", "one lesson", times, targets[method])
 
 # %% ../../nbs/bench/05_growth.ipynb #b4e7386d
 def fuller_cache(bench: Bench, folder: Path) -> Iterator[Row]:
@@ -101,10 +88,8 @@ def fuller_cache(bench: Bench, folder: Path) -> Iterator[Row]:
         with patch.dict(os.environ, VITCL_CACHE=str(folder / cache)):
             Learner(**settings).learn(_images(10, 10, first=next(numbers)), progress=False)
 
-    full, empty = bench.alternate(partial(lesson, "full"), partial(lesson, "empty"))
-    more = Spread.of([above - below for above, below in zip(full, empty, strict=True)])
-    work = f"a small lesson, {128 * shards:,} images cached"
-    yield Row(work, "an empty cache", Spread.of(full), Spread.of(empty), more, 0.5, "s more", True)
+    times = bench.alternate(partial(lesson, "full"), partial(lesson, "empty"))
+    yield time_added(f"a small lesson, {128 * shards:,} images cached", "an empty cache", times, 0.5)
 
 # %% ../../nbs/bench/05_growth.ipynb #ad2330ee
 CASES: list[Callable[[Bench, Path], Iterator[Row]]] = [more_classes, larger_run, more_lessons, fuller_cache]

@@ -17,21 +17,18 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from .jobs import measured_command, write_photos
-from .timing import Bench, Row, Spread, ratios
+from .timing import Bench, Row, Spread, slow_down
 
 # %% ../../nbs/bench/06_reading.ipynb #fa1ff2f9
 def _inspecting(bench: Bench, folder: Path) -> Iterator[Row]:
     many, few = (20, 10) if bench.smoke else (10_000, 1_000)
+    times = []
     for count in (many, few):
         write_photos(folder / str(count), count)
-    long, short = (
-        [measured_command(folder, "inspect", str(n), settings={})[0] for _ in range(bench.rounds)] for n in (many, few)
-    )
-    yield Row(
-        f"inspecting {few:,} files", "a fixed time", Spread.of(short), Spread.of([2]), Spread.of(short), 2, " s", True
-    )
-    spreads = Spread.of(long), Spread.of(short), ratios(long, short)
-    yield Row(f"inspecting {many:,} files", f"{few:,} files", *spreads, 10, "× its time", True)
+        times.append([measured_command(folder, "inspect", str(count), settings={})[0] for _ in range(bench.rounds)])
+    short = Spread.of(times[1])
+    yield Row(f"inspecting {few:,} files", "a fixed time", short, Spread.of([2]), short, 2, " s", True)
+    yield slow_down(f"inspecting {many:,} files", f"{few:,} files", times, 10)
 
 # %% ../../nbs/bench/06_reading.ipynb #2d60a8b0
 def _write_parquet(file: Path, count: int) -> float:

@@ -14,6 +14,7 @@ from pathlib import Path
 from textwrap import dedent
 from typing import Any
 
+import vitcl
 from ..settings import Settings
 
 # %% ../../nbs/book/03_api.ipynb #47683b4d
@@ -39,7 +40,7 @@ def _members(kind: type, private: Collection[str]) -> list[str]:
     """A definition for each public field and method of a class, those of its private ancestors included."""
     found: dict[str, str] = {}
     for base in reversed(kind.__mro__):
-        if base is not kind and not (base.__module__.startswith("vitcl.") and base.__name__ not in _public()):
+        if base is not kind and not (base.__module__.startswith("vitcl.") and base.__name__ not in vitcl.__all__):
             continue
         for node in _tree(base).body:
             if isinstance(node, ast.AnnAssign):
@@ -50,12 +51,6 @@ def _members(kind: type, private: Collection[str]) -> list[str]:
                 found[node.name] = f"- `{_signature(owner + node.name, node)}`  \n  {meaning}".rstrip()
     return [text for name, text in found.items() if not name.startswith("_") and name not in private]
 
-
-def _public() -> list[str]:
-    import vitcl
-
-    return vitcl.__all__
-
 # %% ../../nbs/book/03_api.ipynb #4632aa28
 def entry(thing: Any, private: Collection[str] = ()) -> str:
     """The entry of a public class or function, less its `private` members, for a page one folder below `nbs`."""
@@ -65,7 +60,7 @@ def entry(thing: Any, private: Collection[str] = ()) -> str:
         parts.append(f"```python\n{_signature(name, node)}\n```")
     elif starts := [part for part in node.body if isinstance(part, ast.FunctionDef) and part.name == "__init__"]:
         parts.append(f"```python\n{_signature(name, starts[0])}\n```")
-    parents = [base.__name__ for base in getattr(thing, "__mro__", ())[1:] if base.__name__ in _public()]
+    parents = [base.__name__ for base in getattr(thing, "__mro__", ())[1:] if base.__name__ in vitcl.__all__]
     extends = f"It extends [{parents[0]}](#{parents[0].lower()}). " if parents else ""
     parts.append(f"{inspect.cleandoc(thing.__doc__)} {extends}[Source and story](../{chapter_of(thing)}).")
     if inspect.isclass(thing) and not issubclass(thing, Settings):

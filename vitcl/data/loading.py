@@ -102,8 +102,6 @@ class ImageRows:
 
     def batches(self, order: Sequence[Tensor]) -> Iterator[Tensor]:
         """The pixels of each tensor of rows in `order`."""
-        if self._resident is None:
-            yield from stream(self._pictures, self._preprocessing, order, self._runtime)
-        else:
-            for rows in order:
-                yield self._resident[to_device(rows, self._resident.device)]
+        if (resident := self._resident) is None:
+            return stream(self._pictures, self._preprocessing, order, self._runtime)
+        return (resident[to_device(rows, resident.device)] for rows in order)

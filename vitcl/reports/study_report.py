@@ -23,13 +23,12 @@ class StudyReport:
     """The runs that the `study.json` in `folder` lists. Each method returns a piece of HTML."""
 
     def __init__(self, folder: str | Path) -> None:
-        self.folder = Path(folder)
+        self.folder, self.tables = Path(folder), Path(folder, TABLES)
         self.contents = Contents.load(self.folder)
         self.study, self.runs = self.contents.study, [Result.load(run) for run in self.contents.runs]
         self.groups = group_runs(self.runs)
-        self.protocols = {
-            g.protocol: [peer for peer in self.groups if peer.protocol == g.protocol] for g in self.groups
-        }
+        protocols = dict.fromkeys(group.protocol for group in self.groups)
+        self.protocols = {name: [group for group in self.groups if group.protocol == name] for name in protocols}
 
     def warnings(self) -> list[str]:
         """What the reader must know before trusting the tables, as plain sentences."""
@@ -54,25 +53,17 @@ class StudyReport:
         scope = f"{len(self.runs)} finished at {scales}" + (f", with {' '.join(given)}." if given else ".")
         notes = dict.fromkeys([*self.warnings(), *(note for run in self.runs for note in run.notes)])
         lead = text(self.study.description, kind="lead") if self.study.description else ""
-        return (
-            text(self.study.title, "h1")
-            + lead
-            + text(f"Runs: {scope}")
-            + "".join(text(note, kind="note") for note in notes)
-        )
+        parts = [text(self.study.title, "h1"), lead, text(f"Runs: {scope}")]
+        return "".join(parts + [text(note, kind="note") for note in notes])
 
     def accuracy(self) -> str:
         explained = "In percent: the mean ± standard deviation over class orders and seeds. Class-IL, unless marked."
-        html = (
-            text("Accuracy", "h2")
-            + text(explained)
-            + accuracy_table(self.groups).publish(self.folder / TABLES, "accuracy")
-        )
+        html = text("Accuracy", "h2") + text(explained) + accuracy_table(self.groups).publish(self.tables, "accuracy")
         if (paired := paired_table(self.groups, self.study.baseline)).rows:
             explained = "Class-IL, in points, between runs with the same class order and seed."
             if all(len(group.runs) == 1 for group in self.groups):
                 explained += " With one run each, a difference cannot be told from chance."
-            html += text("Paired differences", "h2") + text(explained) + paired.publish(self.folder / TABLES, "paired")
+            html += text("Paired differences", "h2") + text(explained) + paired.publish(self.tables, "paired")
         return html
 
     def curves(self, protocol: str = "class_il") -> str:
@@ -92,10 +83,10 @@ class StudyReport:
             f"From {published.source}. We did not measure these. {published.note}"
         )
         if (gaps := against_paper(comparable, published)).rows:
-            html += gaps.publish(self.folder / TABLES, "against-paper")
+            html += gaps.publish(self.tables, "against-paper")
         else:
             html += text("Our runs above do not follow the paper's protocol, so the two are not compared.", kind="note")
-        return html + published_table(published).publish(self.folder / TABLES, "paper")
+        return html + published_table(published).publish(self.tables, "paper")
 
     def appendix(self) -> str:
         variants = {group.label: variant_settings(group.first) for group in self.groups}

@@ -17,7 +17,6 @@ from typing import Any
 
 import nbformat
 import papermill
-from jinja2 import DictLoader
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import KernelManager
 from nbconvert import HTMLExporter
@@ -63,12 +62,7 @@ def _execute(name: str, parameters: Mapping[str, Any]) -> Any:
 # %% ../../nbs/runs/07_rendering.ipynb #e93caf9a
 def _to_html(notebook: Any, title: str) -> str:
     template = files("vitcl.notebooks").joinpath("report.html.j2").read_text("utf-8")
-    exporter = HTMLExporter(
-        template_name="basic",
-        template_file="report.html.j2",
-        extra_loaders=[DictLoader({"report.html.j2": template})],
-        exclude_anchor_links=True,
-    )
+    exporter = HTMLExporter(template_name="basic", raw_template=template, exclude_anchor_links=True)
     page: str = exporter.from_notebook_node(notebook, resources={"page_title": title})[0]
     return page
 

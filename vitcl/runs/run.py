@@ -39,14 +39,10 @@ def _opening(experiment: Experiment, folder: Path, learner: Learner, checkpoint:
         f"{experiment.method.name}: {len(scenario.train.classes)} classes in {len(scenario.tasks)} tasks, "
         f"{len(scenario.train):,} training images, on {devices} in {runtime.precision}, into {folder}"
     )
+    lines = [*scenario.summary, first, *scenario.notes]
     if checkpoint.position.work:
-        return [
-            *scenario.summary,
-            first,
-            *scenario.notes,
-            f"Continuing task {done + 1} after {checkpoint.position.epochs} epochs.",
-        ]
-    return [*scenario.summary, first, *scenario.notes, *([f"Continuing after task {done}."] if done else [])]
+        return [*lines, f"Continuing task {done + 1} after {checkpoint.position.epochs} epochs."]
+    return [*lines, f"Continuing after task {done}."] if done else lines
 
 # %% ../../nbs/runs/06_run.ipynb #2f2a72a6
 class _Training:
@@ -76,15 +72,11 @@ class _Training:
             bar.announce()
             watchers: list[Callback] = []
             if world().rank == 0:
-                watchers = [
-                    history := History(self.folder / HISTORY, done, checkpoint.position.epochs),
-                    bar,
-                    *callbacks,
-                ]
+                history = History(self.folder / HISTORY, done, checkpoint.position.epochs)
+                watchers = [history, bar, *callbacks]
                 if self.experiment.settings.tensorboard:
-                    watchers.append(
-                        stack.enter_context(closing(TensorBoard(self.folder / TENSORBOARD, len(history.rows))))
-                    )
+                    board = TensorBoard(self.folder / TENSORBOARD, len(history.rows))
+                    watchers.append(stack.enter_context(closing(board)))
             for task in tasks:
                 event = self.learn(task, checkpoint, watchers)
                 outcome = f"{event.class_il:.1f}% on {event.classes} classes ({duration(checkpoint.seconds)})"

@@ -127,24 +127,16 @@ def partner_of(group: Group, groups: Sequence[Group], baseline: Mapping[str, Any
     """The group that `group` is compared with. A baseline itself has none."""
     candidates = [other for other in groups if other.protocol == group.protocol and other.matches(baseline)]
     if baseline and not (len(candidates) == 1 and "method" in baseline):
-        shared = [key for key in group.variant if key not in baseline]
-        candidates = [
-            other
-            for other in candidates
-            if all(other.variant.get(key, group.variant[key]) == group.variant[key] for key in shared)
-        ]
-    return (
-        candidates[0] if candidates and candidates[0] is not group and not (baseline and group in candidates) else None
-    )
+        shared = {key: value for key, value in group.variant.items() if key not in baseline}
+        candidates = [other for other in candidates if all(other.variant.get(k, v) == v for k, v in shared.items())]
+    baselines = candidates if baseline else candidates[:1]
+    return baselines[0] if baselines and group not in baselines else None
 
 
 def differences(group: Group, partner: Group, metric: str) -> list[float]:
     """The group's value minus its partner's, for each replicate that both have."""
-    pairs = [
-        (METRICS[metric](run), METRICS[metric](partner.runs[name]))
-        for name, run in group.runs.items()
-        if name in partner.runs
-    ]
+    measure = METRICS[metric]
+    pairs = [(measure(run), measure(partner.runs[name])) for name, run in group.runs.items() if name in partner.runs]
     return [ours - theirs for ours, theirs in pairs if ours is not None and theirs is not None]
 
 # %% ../../nbs/studies/01_comparison.ipynb #6251517d

@@ -56,9 +56,8 @@ def jobs_of(study: Study, overrides: Mapping[str, Any], runs: Path) -> list[Job]
 def plan_rows(jobs: list[Job]) -> tuple[list[list[str]], str]:
     """A table of the jobs with their estimated cost, and a line that sums it up. It writes nothing."""
     waiting = [job for job in jobs if job.state != "finished"]
-    seconds = dict(
-        zip((job.folder for job in waiting), estimate_seconds([job.experiment for job in waiting]), strict=True)
-    )
+    estimates = estimate_seconds([job.experiment for job in waiting])
+    seconds = {job.folder: estimate for job, estimate in zip(waiting, estimates, strict=True)}
     rows = [
         [job.label, str(job.folder), job.state, duration(seconds[job.folder]) if seconds.get(job.folder) else "–"]
         for job in jobs

@@ -12,9 +12,9 @@ from importlib.resources import as_file, files
 from itertools import product
 from math import prod
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from ..config import normal_keys, parse_list, read_config
 from ..errors import SettingsError, suggest
@@ -37,6 +37,9 @@ class Published(BaseModel):
     rows: list[PublishedRow]
 
 
+_Keyed = Annotated[dict[str, Any], AfterValidator(lambda mapping: normal_keys(mapping.items()))]
+
+
 class Study(BaseModel):
     """What a study file holds."""
 
@@ -44,19 +47,14 @@ class Study(BaseModel):
 
     title: str = ""
     description: str = ""
-    settings: dict[str, Any] = {}
-    grid: dict[str, Any] = {}
+    settings: _Keyed = {}
+    grid: _Keyed = {}
     variants: list[dict[str, Any]] = Field(default=[{}], min_length=1)
-    baseline: dict[str, Any] = {}
+    baseline: _Keyed = {}
     splits_for: int | None = Field(default=None, ge=1)
     report: str = "comparison"
     sweep: str | None = None
     published: Published | None = None
-
-    @field_validator("settings", "grid", "baseline")
-    @classmethod
-    def _spell_keys(cls, mapping: dict[str, Any]) -> dict[str, Any]:
-        return normal_keys(mapping.items())
 
     @field_validator("variants")
     @classmethod

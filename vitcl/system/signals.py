@@ -12,7 +12,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from types import FrameType
 from typing import Any
 
@@ -37,11 +37,9 @@ def _exit(number: int, frame: FrameType | None) -> None:
     raise SystemExit(128 + number)  # the status that a shell reports for that signal
 
 
-@contextmanager
-def exiting_cleanly() -> Iterator[None]:
+def exiting_cleanly() -> AbstractContextManager[object]:
     """Within the block, a stop signal that would kill the process raises `SystemExit` instead."""
-    with _handling(_exit, lambda handler: handler == signal.SIG_DFL):
-        yield
+    return _handling(_exit, lambda handler: handler == signal.SIG_DFL)
 
 # %% ../../nbs/system/06_signals.ipynb #436b52da
 class Held:

@@ -57,10 +57,8 @@ def _sizes(folder: Path, names: Iterable[str]) -> dict[str, int]:
     """The size of each shard among the files of a shelf that have these names."""
     sizes = {}
     for shard in filter(None, map(_SHARD.fullmatch, names)):
-        try:
+        with suppress(FileNotFoundError):
             sizes[shard[0]] = int(shard[1] or (folder / shard[0]).stat().st_size)
-        except FileNotFoundError:
-            continue
     return sizes
 
 
@@ -155,6 +153,7 @@ pragma synchronous = off;
 create table if not exists shards (id integer primary key, name text unique);
 create table if not exists places (key, kind, shard, row, primary key (key, kind, shard)) without rowid;
 """
+_ADD_SHARD = "insert or ignore into shards (name) values (?)"
 _SEARCH = "select name, row from places join shards on id = shard where key = ? and kind = ?"
 
 
@@ -195,10 +194,7 @@ class _Index:
         for name in lacking:
             keys, kinds = _read_keys(self.folder / name)
             with table:
-                if (
-                    keys
-                    and (added := table.execute("insert or ignore into shards (name) values (?)", (name,))).rowcount
-                ):
+                if keys and (added := table.execute(_ADD_SHARD, (name,))).rowcount:
                     places = [(key, kind, added.lastrowid, row) for kind in kinds for row, key in enumerate(keys)]
                     table.executemany("insert or ignore into places values (?, ?, ?, ?)", places)
 

@@ -11,8 +11,8 @@ import io
 from importlib.util import find_spec
 from pathlib import Path
 
-from ..errors import FolderError, SettingsError
-from ..system.files import write
+from ..errors import SettingsError
+from ..system.files import write, writing
 from .events import EpochDone, Event, TaskDone
 
 # %% ../../nbs/training/08_logs.ipynb #e29e9647
@@ -38,11 +38,8 @@ class History:
             self.columns += new
             write(self.path, self._text(self.rows, header=True))
         else:
-            try:
-                with self.path.open("a", encoding="utf-8", newline="") as file:
-                    file.write(self._text(self.rows[-1:], header=False))
-            except OSError as error:
-                raise FolderError(f"Cannot write {self.path}: {error.strerror}.") from error
+            with writing(self.path), self.path.open("a", encoding="utf-8", newline="") as file:
+                file.write(self._text(self.rows[-1:], header=False))
 
     def _text(self, rows: list[dict[str, object]], header: bool) -> str:
         text = io.StringIO()

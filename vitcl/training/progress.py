@@ -10,7 +10,8 @@ import os
 import sys
 import time
 from collections import defaultdict
-from typing import Self, TextIO
+from contextlib import AbstractContextManager
+from typing import TextIO
 
 from tqdm import tqdm
 
@@ -43,7 +44,7 @@ def tell(message: str) -> None:
         print(message, file=message_stream(), flush=True)
 
 # %% ../../nbs/training/07_progress.ipynb #03849cd8
-class Progress:
+class Progress(AbstractContextManager["Progress"]):
     """A callback that shows how much of `total` work is done, which also needs `features` seconds for the backbone.
 
     Use it as a context manager.
@@ -62,9 +63,6 @@ class Progress:
         self.last: tuple[float, int] | None = None  # the time and the task of the latest step
         self.seconds, self.timed = defaultdict[int, float](float), defaultdict[int, float](float)  # and work, by task
         self.spoke: float | None = None
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *error: object) -> None:
         self.bar.close()

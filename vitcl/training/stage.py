@@ -77,20 +77,11 @@ class ScheduleSettings(Settings):
         """The schedule for the task with this index."""
         epochs = max(1, round(self.epochs * self.later_epochs_factor)) if task else self.epochs
         lr = self.lr * self.later_lr_factor if task else self.lr
-        warmup, drops = min(self.warmup_epochs or 0, epochs), tuple(self.lr_drops or ())
-        decay: Literal["cosine", "constant"] = "cosine" if self.lr_drops is None else "constant"
-        return Schedule(
-            epochs,
-            self.batch_size,
-            lr,
-            self.optimizer,
-            self.weight_decay,
-            warmup,
-            decay,
-            repeats,
-            drops,
-            self.lr_drop_factor,
-        )
+        warmup, factor = min(self.warmup_epochs or 0, epochs), self.lr_drop_factor
+        plan = Schedule(epochs, self.batch_size, lr, self.optimizer, self.weight_decay, warmup, drop_factor=factor)
+        if self.lr_drops is not None:
+            plan = replace(plan, decay="constant", drops=tuple(self.lr_drops))
+        return replace(plan, repeats=repeats)
 
 # %% ../../nbs/training/01_stage.ipynb #b53845f9
 class Rows(Protocol):

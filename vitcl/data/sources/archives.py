@@ -80,6 +80,9 @@ def _unpack_tar(file: Path, folder: Path, free: int) -> None:
         archive.extractall(folder, filter=checked)
 
 
+_DAMAGE = OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, tarfile.TarError, zlib.error, LZMAError
+
+
 @cache
 def _unpacked(file: Path, *version: object) -> Path:
     folder = Path(mkdtemp(prefix="vitcl-")) / archive_stem(file)
@@ -87,16 +90,7 @@ def _unpacked(file: Path, *version: object) -> Path:
     try:
         folder.mkdir()
         (_unpack_zip if file.suffix.lower() == ".zip" else _unpack_tar)(file, folder, shutil.disk_usage(folder).free)
-    except (
-        OSError,
-        ValueError,
-        EOFError,
-        RuntimeError,
-        zipfile.BadZipFile,
-        tarfile.TarError,
-        zlib.error,
-        LZMAError,
-    ) as error:
+    except _DAMAGE as error:
         shutil.rmtree(folder.parent, ignore_errors=True)
         reason = "its names are not in UTF-8. Unpack it yourself" if isinstance(error, UnicodeError) else error
         raise DataError(f"Cannot unpack {file}: {str(reason).splitlines()[0].rstrip(':.')}.") from None

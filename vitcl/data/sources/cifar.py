@@ -26,16 +26,14 @@ from ...errors import DataError, FolderError
 from ...system.files import cache_dir, locked, replacing
 
 # %% ../../../nbs/data/sources/22_cifar.ipynb #95afd4c3
+_ALLOWED = {"numpy.ndarray", "numpy.dtype", "_codecs.encode"}
+_ALLOWED |= {"numpy._core.multiarray._reconstruct", "numpy._core.numeric._frombuffer"}
+
+
 class _ArraysOnly(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         module = module.replace("numpy.core.", "numpy._core.")  # its name before NumPy 2
-        if f"{module}.{name}" not in (
-            "numpy.ndarray",
-            "numpy.dtype",
-            "numpy._core.multiarray._reconstruct",
-            "numpy._core.numeric._frombuffer",
-            "_codecs.encode",
-        ):
+        if f"{module}.{name}" not in _ALLOWED:
             raise pickle.UnpicklingError(f"it asks for {module}.{name}, which CIFAR-100 has no use for")
         return super().find_class(module, name)
 
@@ -69,19 +67,14 @@ def _read_official(path: Path) -> Source:
     try:
         parts = _read_parts(path)
         names = tuple(name.decode() if isinstance(name, bytes) else name for name in parts["meta"]["fine_label_names"])
-        train, test = (
-            ImageSet(
-                list(part["data"].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)),
-                np.array(part["fine_labels"], np.int64),
-                names,
-                checked=True,
-            )
-            for part in (parts["train"], parts["test"])
-        )
+        sets = []
+        for part in (parts["train"], parts["test"]):
+            pictures = list(part["data"].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1))
+            sets.append(ImageSet(pictures, np.array(part["fine_labels"], np.int64), names, checked=True))
     except Exception as error:  # a damaged pickle or archive can raise nearly anything
         reason = f"it has no {error}" if isinstance(error, KeyError) else error
         raise DataError(f"Cannot read {path} as CIFAR-100: {reason}.") from None
-    return Source("cifar100", train, test)
+    return Source("cifar100", sets[0], sets[1])
 
 # %% ../../../nbs/data/sources/22_cifar.ipynb #3ea3fc58
 def _md5(file: Path) -> str:

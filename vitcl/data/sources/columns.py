@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['IMAGE_NAMES', 'LABEL_NAMES', 'Sheet', 'mostly', 'squeezed', 'blank', 'names_files', 'image_column', 'truth',
-           'splits_of', 'split_column', 'stated_labels', 'one_hot_labels', 'guessed_labels']
+           'splits_of', 'split_column', 'stated_labels', 'one_hot_labels', 'guessed_labels', 'Columns',
+           'choose_columns']
 
 # %% ../../../nbs/data/sources/08_columns.ipynb #e20c2821
 import re
@@ -199,3 +200,26 @@ def guessed_labels(sheet: Sheet, free: Sequence[str]) -> list[str]:
     values = {name: [str(cell) for cell in sheet.cells(name) if not blank(cell)] for name in free}
     repeating = [name for name in free if len(set(values[name])) < len(values[name])]
     return repeating if len(repeating) == 1 and squeezed(repeating[0]) not in _NOT_LABELS else []
+
+# %% ../../../nbs/data/sources/08_columns.ipynb #c589b573
+@dataclass(frozen=True)
+class Columns:
+    """A sheet's chosen columns. Several `labels` are one-hot, and `stated` says that they are not a guess."""
+
+    sheet: Sheet
+    image: str
+    labels: list[str]
+    split: str | None
+    stated: bool
+    unused: list[str]
+    like_splits: list[str]
+
+
+def choose_columns(sheet: Sheet, settings: ReadingSettings, locator: Locator) -> Columns:
+    """The columns of `sheet`. It may have none of labels."""
+    image = image_column(sheet, settings, locator)
+    free = [name for name in sheet.plain if name != image]
+    stated = [label] if (label := stated_labels(sheet, settings, free)) else one_hot_labels(sheet, free)
+    split, like_splits = split_column(sheet, settings, [name for name in free if name not in stated])
+    free = [name for name in free if name not in (*stated, split, *like_splits)]
+    return Columns(sheet, image, stated or guessed_labels(sheet, free), split, bool(stated), free, like_splits)

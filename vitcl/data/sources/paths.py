@@ -12,11 +12,11 @@ from pathlib import Path
 from shlex import quote
 
 from ..image_files import SUFFIXES
-from .columns import Sheet, mostly, names_files
+from .columns import Sheet, choose_columns, mostly, names_files
 from .folders import read_folders, read_names
 from .locating import Locator
 from .names import holds_images
-from .sheets import choose_columns, read_sheets, rows_of
+from .sheets import read_sheets, rows_of
 from .split_lists import apply_split_lists, mark
 from .table import ReadingSettings, Reason, Table
 from .table_files import TABLE_SUFFIXES, find_sheets, is_about_images, sheets_in
@@ -75,10 +75,9 @@ def _has_labels(sheet: Sheet, settings: ReadingSettings, locator: Locator) -> bo
 
 
 def _from_sheets(root: Folder, sheets: Sequence[Sheet], settings: ReadingSettings, locator: Locator) -> Table:
-    if any(sheet.split == "train" for sheet in sheets):  # then a table of all the images only repeats the splits' own
-        spare, sheets = [sheet for sheet in sheets if not sheet.split], [sheet for sheet in sheets if sheet.split]
-    else:
-        spare = []
+    by_split = any(sheet.split == "train" for sheet in sheets)  # then a table of all the images only repeats theirs
+    spare = [sheet for sheet in sheets if by_split and not sheet.split]
+    sheets = [sheet for sheet in sheets if sheet not in spare]
     labelled = [sheet for sheet in sheets if sheet.split in ("val", "test") or _has_labels(sheet, settings, locator)]
     labelled = labelled if any(sheet.split in (None, "train") for sheet in labelled) else list(sheets)
     table = read_sheets(labelled, settings, locator)

@@ -72,15 +72,13 @@ class Source:
     @property
     def all_notes(self) -> list[str]:
         """The notes, and a sentence for each reason that something is left out."""
-        omissions = [
-            f"Left out {counted(len(names), reason.noun)} {reason.why}: {some(names, 4)}."
-            for reason, names in self.left_out.items()
-            if not reason.quiet
-        ]
-        unused = (
-            f"The {counted(len(self.validation or ()), 'validation image')} will not be used, as there are test images."
-        )
-        return [*self.notes, *omissions, *([unused] if self.validation else [])]
+        notes = list(self.notes)
+        for reason, names in self.left_out.items():
+            if not reason.quiet:
+                notes.append(f"Left out {counted(len(names), reason.noun)} {reason.why}: {some(names, 4)}.")
+        if unused := len(self.validation or ()):
+            notes.append(f"The {counted(unused, 'validation image')} will not be used, as there are test images.")
+        return notes
 
 # %% ../../../nbs/data/sources/04_source.ipynb #c8c74a60
 def _essence(label: str) -> str:
@@ -111,9 +109,8 @@ def check_labels(table: Table, choice: str, known: Sequence[str] = ()) -> tuple[
     twins = [family for family in families.values() if len(family) > 1 and not old.issuperset(family)]
     shown = some(" and ".join(map(repr, family)) for family in twins)
 
-    odd = [label for label in counts if _NOT_A_LABEL.fullmatch(label) or _is_a_list(label, essences)]
-    notes = []
-    if odd := [label for label in odd if label not in old]:
+    notes, new = [], [label for label in counts if label not in old]
+    if odd := [label for label in new if _NOT_A_LABEL.fullmatch(label) or _is_a_list(label, essences)]:
         notes.append(f"These labels look like missing values or lists, not classes: {some(map(repr, odd))}.")
         if table.typed:
             raise DataError(f"{notes[0]}\nGive each image one label, or add labels=verbatim if they are classes.")

@@ -37,12 +37,9 @@ def mark(table: Table, marks: Iterable[tuple[Path, Split]]) -> None:
     """Move training rows to the split that `marks` give their image. Of several marks, the test one wins."""
     rank = {"train": 0, "val": 1, "test": 2}
     final = dict(sorted(marks, key=lambda pair: rank[pair[1]]))
-    table.rows = [
-        row._replace(split=final.get(row.picture, "train"))
-        if row.split == "train" and isinstance(row.picture, Path)
-        else row
-        for row in table.rows
-    ]
+    for at, row in enumerate(table.rows):
+        if row.split == "train" and isinstance(row.picture, Path):
+            table.rows[at] = row._replace(split=final.get(row.picture, "train"))
 
 # %% ../../../nbs/data/sources/14_split_lists.ipynb #f489af93
 _TEXTS = (".txt", ".csv", ".tsv")
@@ -58,12 +55,8 @@ def apply_split_lists(
     table: Table, root: Folder, level: Folder, locator: Locator, read: Sequence[Path] = ()
 ) -> list[Path]:
     """Mark the rows that lists not yet `read` hold out, and give those lists. The classes lie in `level`."""
-    files = [
-        file
-        for folder in root.descend()
-        for file in folder.others
-        if file.suffix.lower() in _LIST_SUFFIXES and file not in read and not _is_sidecar(file)
-    ]
+    others = (file for folder in root.descend() for file in folder.others if file not in read)
+    files = [file for file in others if file.suffix.lower() in _LIST_SUFFIXES and not _is_sidecar(file)]
     splits = {file: split for file in files if (split := split_in(file.stem)[0]) in ("val", "test") and split}
     lists = {file: images for file in splits if file.suffix.lower() in _TEXTS and (images := _listed(file, locator))}
     suspects = [file for file in files if file in splits or not {"split", "splits"}.isdisjoint(words(file.stem))]

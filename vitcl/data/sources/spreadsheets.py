@@ -50,10 +50,8 @@ def _sheet(file: Path, lines: Sequence[Line], delimiter: str = "") -> Sheet:
     if not body:
         raise DataError(f"Cannot use {file}: it has no rows.")
     columns = {name: [cells[i] if i < len(cells) else "" for _, cells in body] for i, name in enumerate(names)}
-    faults = {}
-    for row, (_, cells) in enumerate(body):
-        if any(cells[len(names) :]):
-            faults[row] = f"it has more cells than the header. Put quotes round a cell that holds '{delimiter}'"
+    fault = f"it has more cells than the header. Put quotes round a cell that holds '{delimiter}'"
+    faults = {row: fault for row, (_, cells) in enumerate(body) if any(cells[len(names) :])}
     return Sheet(file, names, columns.__getitem__, lines=[line for line, _ in body], faults=faults)
 
 # %% ../../../nbs/data/sources/10_spreadsheets.ipynb #0a29d598
