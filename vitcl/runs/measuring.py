@@ -68,15 +68,6 @@ def probes_of(scenario: Scenario) -> ImageSet:
     return firsts.take(np.argsort(firsts.labels)[:4])
 
 
-def _examine(record: Record, method: Method, encoder: nn.Module, test: ImageSet, probes: ImageSet) -> None:
-    sample = test.first(ceil(_ATTENTION_IMAGES / len(test.classes)))
-    record.nonlocality = rounded(measure_nonlocality(encoder, method.inputs(sample)))
-    record.heads = [{key: rounded(value) for key, value in vars(layer).items()} for layer in positional_heads(encoder)]
-    record.heat = rounded(attention_rollout(encoder, method.inputs(probes)), decimals=5)
-    shares = predicting(all_scores(method, probes)).softmax(1)
-    record.probe_scores = rounded(shares[range(len(probes)), probes.labels.tolist()])
-
-
 def measure(method: Method, scenario: Scenario, task: int, seconds: float) -> Record:
     """Test `method` after the task with this index, which took `seconds` to learn."""
     test, sizes = scenario.test_images(task), [len(names) for names in scenario.tasks[: task + 1]]
@@ -88,7 +79,12 @@ def measure(method: Method, scenario: Scenario, task: int, seconds: float) -> Re
         seconds=round(seconds, 2),
     )
     if (encoder := changing_encoder(method)) is not None and has_attention(encoder):
-        _examine(record, method, encoder, test, probes_of(scenario))
+        sample, probes = test.first(ceil(_ATTENTION_IMAGES / len(test.classes))), probes_of(scenario)
+        record.nonlocality = rounded(measure_nonlocality(encoder, method.inputs(sample)))
+        record.heads = [{key: rounded(v) for key, v in vars(layer).items()} for layer in positional_heads(encoder)]
+        record.heat = rounded(attention_rollout(encoder, method.inputs(probes)), decimals=5)
+        shares = predicting(all_scores(method, probes)).softmax(1)
+        record.probe_scores = rounded(shares[range(len(probes)), probes.labels.tolist()])
     if task == len(scenario.tasks) - 1:
         confusion = np.zeros((len(test.classes),) * 2, int)
         np.add.at(confusion, (test.labels, predicting(scores).argmax(1)), 1)
@@ -106,13 +102,11 @@ def _per_task(images: ImageSet, scenario: Scenario, tasks: int) -> list[int]:
 def accuracies(records: Sequence[Record], scenario: Scenario) -> dict[str, Protocols]:
     """Each classifier's summaries over the tasks so far. The first is the one that predicts."""
     counts = _per_task(scenario.test, scenario, len(records))
-    return {
-        name: Protocols(
-            class_il=summarize([record.class_il[name] for record in records], counts),
-            task_il=summarize([record.task_il[name] for record in records], counts),
-        )
-        for name in records[-1].class_il
-    }
+    found = {}
+    for name in records[-1].class_il:
+        class_il, task_il = zip(*((record.class_il[name], record.task_il[name]) for record in records), strict=True)
+        found[name] = Protocols(class_il=summarize(class_il, counts), task_il=summarize(task_il, counts))
+    return found
 
 
 def headline(method: Method, classifiers: dict[str, Protocols]) -> Protocols:

@@ -59,10 +59,6 @@ class Child:
         """Whether it ended because a signal asked it to."""
         return any(self.process.poll() in (128 + number, -number) for number in STOP_SIGNALS)
 
-    def stop(self) -> None:
-        """Ask it to save and stop, without waiting."""
-        self.process.terminate()
-
     def finish(self) -> str | None:
         """Wait up to a minute for its end, and say why it failed, if it did."""
         with suppress(subprocess.TimeoutExpired):
@@ -107,6 +103,6 @@ def run_here(orders: Sequence[Order], places: Sequence[Mapping[str, str]]) -> Ou
             time.sleep(0.1)
     finally:
         for child in running.values():
-            child.stop()
+            child.process.terminate()  # it saves, and stops
         for child in running.values():
             child.finish()

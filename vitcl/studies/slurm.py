@@ -44,7 +44,7 @@ class _Attempt:
         from submitit.helpers import DelayedSubmission
 
         if self.child:
-            self.child.stop()
+            self.child.process.terminate()
             self.child.finish()
         return DelayedSubmission(_Attempt(self.order))
 

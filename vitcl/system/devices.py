@@ -105,13 +105,10 @@ class Runtime:
     @classmethod
     def choose(cls, settings: DeviceSettings) -> Self:
         device = _choose_device(settings.device)
-        workers = settings.workers
-        if workers is None:
-            workers = (
-                0 if device.type == "cpu" else min(8, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
-            )
+        if (workers := settings.workers) is None and device.type != "cpu":
+            workers = min(8, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
         precision = _choose_precision(settings.precision, device)
-        return cls(device, precision, workers, settings.micro_batch_size, getattr(settings, "compile", False))
+        return cls(device, precision, workers or 0, settings.micro_batch_size, getattr(settings, "compile", False))
 
     def at_most(self, batch_size: int) -> int:
         """`batch_size`, or as many images as the device may take at once."""

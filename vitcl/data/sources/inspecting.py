@@ -43,14 +43,10 @@ def _copies(source: Source) -> Iterator[list[dict[str, str]]]:
     for group in alike.values():
         by_key = defaultdict(list)
         for split, images, row in group if len(group) > 1 else ():
+            entry = {"path": images.name(row), "label": images.classes[images.labels[row]], "split": split}
             with suppress(DataError):
-                by_key[content_key(images.pictures[row])].append((split, images, row))
-        for same in by_key.values():
-            if len({(split, images.classes[images.labels[row]]) for split, images, row in same}) > 1:
-                yield [
-                    {"path": images.name(row), "label": images.classes[images.labels[row]], "split": split}
-                    for split, images, row in same
-                ]
+                by_key[content_key(images.pictures[row])].append(entry)
+        yield from (same for same in by_key.values() if len({(each["split"], each["label"]) for each in same}) > 1)
 
 # %% ../../../nbs/data/sources/32_inspecting.ipynb #849ca402
 def _headers(images: ImageSet, rendering: Rendering) -> tuple[list[dict[str, str]], list[str]]:

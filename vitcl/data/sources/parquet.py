@@ -30,11 +30,7 @@ def _explaining(file: Path) -> Iterator[None]:
 
 
 def _holds_images(kind: pa.DataType) -> bool:
-    return bool(
-        pa.types.is_binary(kind)
-        or pa.types.is_large_binary(kind)
-        or (pa.types.is_struct(kind) and "bytes" in kind.names)
-    )
+    return kind in (pa.binary(), pa.large_binary()) or (pa.types.is_struct(kind) and "bytes" in kind.names)
 
 
 def arrow_sheet(file: Path, schema: pa.Schema, batches: Callable[[str], Iterable[Any]]) -> Sheet:

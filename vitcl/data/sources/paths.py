@@ -24,17 +24,13 @@ from .walking import DOCUMENT, Folder, walk
 from ...errors import DataError, some
 
 # %% ../../../nbs/data/sources/15_paths.ipynb #b73cb85a
-def _identifies_images(sheet: Sheet, images: int, locator: Locator) -> bool:
+def _identifies_images(sheet: Sheet, column: str, images: int, locator: Locator) -> bool:
     """Whether a column names images. Numbers do so by chance, as in a log, unless each names one and all are there."""
-    for name in sheet.plain:
-        if not all(str(cell).isdecimal() for cell in sheet.cells(name)):
-            found = names_files(sheet, name, locator)
-        else:
-            whole = len(sheet.cells(name)) >= images or sheet.split in ("val", "test")
-            found = whole and mostly(sheet.cells(name), lambda cell: len(locator.find(cell, sheet.file.parent)) == 1)
-        if found:
-            return True
-    return False
+    cells = sheet.cells(column)
+    if not all(str(cell).isdecimal() for cell in cells):
+        return names_files(sheet, column, locator)
+    whole = len(cells) >= images or sheet.split in ("val", "test")
+    return whole and mostly(cells, lambda cell: len(locator.find(cell, sheet.file.parent)) == 1)
 
 
 def _consult(table: Table, sheets: Sequence[Sheet], settings: ReadingSettings, locator: Locator) -> None:
@@ -113,9 +109,8 @@ def _read_tree(root: Folder, settings: ReadingSettings, known: Sequence[str]) ->
     if table is None:
         table = _from_sheets(root, sheets, settings, locator)
     else:
-        sheets = [
-            sheet for sheet in sheets if not sheet.embedded and _identifies_images(sheet, len(table.rows), locator)
-        ]
+        count, listings = len(table.rows), [sheet for sheet in sheets if not sheet.embedded]
+        sheets = [s for s in listings if any(_identifies_images(s, name, count, locator) for name in s.plain)]
         _consult(table, sheets, settings, locator)
 
     read = [sheet.file for sheet in sheets]
