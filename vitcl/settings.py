@@ -225,8 +225,5 @@ class Settings(_Validated):
 
     def in_effect(self, *, incidental: bool = True) -> dict[str, Any]:
         """Every setting that has an effect, as JSON values. Resolving them gives these settings again."""
-        return {
-            key: value
-            for key, value in self.model_dump(mode="json").items()
-            if not self._obstacle(key) and (incidental or not self.is_incidental(key))
-        }
+        values = {key: value for key, value in self.model_dump(mode="json").items() if not self._obstacle(key)}
+        return {key: value for key, value in values.items() if incidental or not self.is_incidental(key)}

@@ -70,9 +70,8 @@ def plot_heads(heads: Sequence[Sequence[Mapping[str, Any]]]) -> Figure:
     figure = Figure((max(3, 1.7 * layers), 5))
     for layer, (content, width, centre) in enumerate(figure.subplots(3, layers, squeeze=False).T):
         key = "lam" if heads[0][layer]["lam"] is not None else "gate"
-        weights, widths, centres = (
-            np.array([task[layer][k] for task in heads], float) for k in (key, "width", "centre")
-        )
+        by_task = [task[layer] for task in heads]
+        weights, widths, centres = (np.array([each[k] for each in by_task], float) for k in (key, "width", "centre"))
         thin = {"linewidth": 1, "markers": ["."] * weights.shape[1]}
         weight = "λ" if key == "lam" else "positional gate"
         _by_task(content, weights, **thin).set(title=f"layer {layer + 1}", xlabel="", ylabel=weight)

@@ -61,9 +61,8 @@ def plot_rollouts(rows: Sequence[RolloutRow]) -> Figure:
     axes = figure.subplots(len(rows), 1 + len(tasks), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
     for row, heat, (first, *rest) in zip(rows, heats, axes, strict=True):
         first.imshow(row.image)
-        first.set_ylabel(
-            "\n".join(plain(line, 22) for line in row.title.split("\n")), rotation=0, ha="right", va="center"
-        )
+        title = "\n".join(plain(line, 22) for line in row.title.split("\n"))
+        first.set_ylabel(title, rotation=0, ha="right", va="center")
         for task, axis in zip(tasks, rest, strict=True):
             axis.imshow(row.image.mean(-1), cmap="gray", vmin=0, vmax=255, extent=(0, 1, 0, 1))
             look: dict[str, Any] = {"cmap": "inferno", "alpha": 0.65, "interpolation": "bilinear"}

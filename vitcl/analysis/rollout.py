@@ -47,11 +47,9 @@ def attention_rollout(
 
     With `last_layer`, it is that layer's attention alone, and nothing is rolled out.
     """
-    pooled = any(
-        not getattr(part, "has_class_token", True)
-        or getattr(part, "global_pool", "") in ("avg", "avgmax", "max", "map")
-        for part in model.modules()
-    )
+    tokenless = not all(getattr(part, "has_class_token", True) for part in model.modules())
+    pools = (getattr(part, "global_pool", "") for part in model.modules())
+    pooled = tokenless or any(pool in ("avg", "avgmax", "max", "map") for pool in pools)
     heat = []
     for inputs in batches_of(images, model):
         watch_attention(model, inputs, flow := _Flow(residual, last_layer))

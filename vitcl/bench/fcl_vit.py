@@ -50,11 +50,8 @@ def _fcl_vit(bench: Bench, shape: str, count: int) -> Iterator[tuple[FCLViT, Tas
 def step(bench: Bench) -> Iterator[Row]:
     batch = bench.batch(8, 128)
     with _fcl_vit(bench, "ViT-B/16", batch) as (method, task):
-        stage, inputs, parts = (
-            next(method.learn(task)),
-            next(method.inputs(task.images, batch)),
-            parts_of(batch, Group()),
-        )
+        stage, inputs = next(method.learn(task)), next(method.inputs(task.images, batch))
+        parts = parts_of(batch, Group())
 
         def literal_loss(batch: object) -> dict[str, Tensor]:
             logits = method.heads[0](method.model.literal(inputs)[0])

@@ -69,10 +69,8 @@ def against_matmul(bench: Bench) -> Iterator[Row]:
     matrix, product = torch.randn(2, side, side, device=bench.runtime.device)
     model, products = bench.alternate(ours, lambda: [torch.mm(matrix, matrix, out=product) for _ in range(4)])
     limit = [seconds * counter.get_total_flops() / (8 * side**3) for seconds in products]
-    notes |= {
-        "saved MB": notes["saved MB"][:1],
-        "matmul GFLOP/s": round(8 * side**3 / Spread.of(products).median / 1e9),
-    }
+    rate = 8 * side**3 / Spread.of(products).median
+    notes |= {"saved MB": notes["saved MB"][:1], "matmul GFLOP/s": round(rate / 1e9)}
     spreads = Spread.of(model), Spread.of(limit), ratios(limit, model, 100)
     yield Row("LPA model, paper size", "the fp32 matmul rate", *spreads, target=90, unit="%", notes=notes)
 

@@ -11,9 +11,8 @@ from typing import Any
 
 # %% ../../nbs/book/05_cells.ipynb #de05b49f
 def _only_imports(node: ast.stmt) -> bool:
-    return isinstance(node, ast.Import | ast.ImportFrom) or (
-        isinstance(node, ast.If) and all(map(_only_imports, node.body))
-    )
+    guarded = isinstance(node, ast.If) and all(map(_only_imports, node.body))
+    return guarded or isinstance(node, ast.Import | ast.ImportFrom)
 
 
 def for_the_site(cell: Any) -> None:

@@ -52,11 +52,9 @@ def experiments_of(command: str) -> list[Experiment]:
 def runs_in(folder: Path) -> dict[str, Result]:
     """The finished runs under `folder`, by the names that their experiments have today."""
     runs = (Result.load(file.parent) for file in sorted(folder.glob(f"*/{RESULTS}")))
-    return {
-        resolve_run(run.settings | {"device": "cpu", "precision": "auto"}, drop_unused=True).name(): run
-        for run in runs
-        if run.settings["data"] in ("digits", "cifar100", ["digits", "cifar100"])
-    }
+    named = (run for run in runs if run.settings["data"] in ("digits", "cifar100", ["digits", "cifar100"]))
+    anywhere = {"device": "cpu", "precision": "auto"}
+    return {resolve_run(run.settings | anywhere, drop_unused=True).name(): run for run in named}
 
 # %% ../../nbs/book/01_measurements.ipynb #08b619ad
 @dataclass(frozen=True)

@@ -48,12 +48,8 @@ def _accepts(schema: type[Settings], key: str) -> str:
     field, role = schema.model_fields[key], schema._role(key)
     kinds = (field.annotation, *get_args(field.annotation))
     choices = [f"`{choice}`" for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
-    limits = [
-        f"{words} {spell(getattr(item, name))}"
-        for item in field.metadata
-        for name, words in _LIMITS.items()
-        if hasattr(item, name)
-    ]
+    bounds = [(name, getattr(item, name)) for item in field.metadata for name in _LIMITS if hasattr(item, name)]
+    limits = [f"{_LIMITS[name]} {spell(bound)}" for name, bound in bounds]
     needs = [f"`{other}={'` or `'.join(map(spell, values))}`" for other, values in role.only_with.items()]
     sentences = [
         f"one of {', '.join(choices)}" if len(choices) > 1 else "",
@@ -82,9 +78,8 @@ def setting_entry(key: str) -> str:
     for method in methods_with()[key]:
         schema = _schemas()[method]
         description = re.sub(r"([<*])", r"\\\1", str(schema.model_fields[key].description))
-        meanings.setdefault(f"{description} {_accepts(schema, key)}", {}).setdefault(_default(method, key), []).append(
-            method
-        )
+        defaults = meanings.setdefault(f"{description} {_accepts(schema, key)}", {})
+        defaults.setdefault(_default(method, key), []).append(method)
     parts = [f"### `{key}`"]
     for meaning, defaults in meanings.items():
         if len(defaults) > 1:

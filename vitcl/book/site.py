@@ -72,10 +72,8 @@ def work_from_disk(site: Path) -> None:
     search = {'await fetch(offsetURL("search.json"))': _LOAD_INDEX, '=== "file:" && !shownWarning': "=== null"}
     _edit(scripts / "quarto-search" / "quarto-search.js", search)
     (scripts / "quarto-html" / "tabsets" / "tabsets.js").write_text("")  # the book has no tabs
-    _edit(
-        scripts / "quarto-html" / "quarto.js",
-        {'import * as tabsets from "./tabsets/tabsets.js";': "const tabsets = { init() {} };"},
-    )
+    tabs = {'import * as tabsets from "./tabsets/tabsets.js";': "const tabsets = { init() {} };"}
+    _edit(scripts / "quarto-html" / "quarto.js", tabs)
     for page in site.rglob("*.html"):
         _edit(page, {'.js" type="module"': '.js" defer'})
 

@@ -107,9 +107,8 @@ def lower_bytes(file: Path | bytes, at_least: int | None) -> NDArray[np.uint8]:
     with open_header(file) as image:
         mode = _raw_mode(image.tile[0])
         mode = mode[:-1] + _OTHER_ORDER[mode[-1]]
-        image.tile = [
-            tile._replace(args=(mode, *tile.args[1:]) if isinstance(tile.args, tuple) else mode) for tile in image.tile
-        ]
+        for at, tile in enumerate(image.tile):
+            image.tile[at] = tile._replace(args=(mode, *tile.args[1:]) if isinstance(tile.args, tuple) else mode)
         return np.asarray(load_pixels(image, at_least))
 
 # %% ../../nbs/data/01_image_files.ipynb #13776d5f

@@ -40,10 +40,8 @@ def _rule(entry: _Entry, file: str, schema: type[Settings]) -> Rule:
             raise SettingsError(f"data={text} is not a named data set.{suggest(text, NAMED)}")
         return text if key == "data" else spell(getattr(schema._validated({key: text}), key))
 
-    when = {
-        key: [condition(key, text) for text in ([texts] if isinstance(texts, str) else texts)]
-        for key, texts in entry.when.items()
-    }
+    listed = {key: [texts] if isinstance(texts, str) else texts for key, texts in entry.when.items()}
+    when = {key: [condition(key, text) for text in texts] for key, texts in listed.items()}
     if unmet := [key for key, wanted in when.items() if not wanted]:
         raise SettingsError(f"the condition on {unmet[0]} lists no value.")
     schema._validated({key: wanted[0] for key, wanted in when.items() if key != "data"} | entry.set)

@@ -41,9 +41,8 @@ class Cosine(Replay):
 
     def learn(self, task: Task) -> Iterator[Stage]:
         if task.old_classes:
-            self.head.imprint(
-                self.infer(self.backbone, task.images), torch.tensor(task.images.labels) - task.old_classes
-            )
+            features = self.infer(self.backbone, task.images)
+            self.head.imprint(features, torch.tensor(task.images.labels) - task.old_classes)
         yield self.main_stage(task)
         self.remember(task)
         self.fit_means(self.nearest, task)

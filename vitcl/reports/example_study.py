@@ -32,12 +32,10 @@ def miniature(name: str, **overrides: Any) -> Path:
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     toy, runs = {"backbone": write_toy_checkpoint(folder / "toy")}, []
     for cell in expand(study, _FEW | _SHORT | overrides):
-        experiment = resolve_run(
-            cell | (toy if issubclass(find_method(cell["method"]), Frozen) else {}), drop_unused=True
-        )
+        frozen = issubclass(find_method(cell["method"]), Frozen)
+        experiment = resolve_run(cell | toy if frozen else cell, drop_unused=True)
         runs.append(str(execute(experiment, folder / experiment.name(), report=False, progress=False).folder))
     study = study.model_copy(update={"description": "A miniature on the digits, whose numbers mean nothing."})
-    Contents(study=study, runs=list(dict.fromkeys(runs)), as_published=[False] * len(set(runs)), planned=True).save(
-        folder
-    )
+    runs = list(dict.fromkeys(runs))
+    Contents(study=study, runs=runs, as_published=[False] * len(runs), planned=True).save(folder)
     return folder

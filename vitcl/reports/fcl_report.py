@@ -51,14 +51,10 @@ TRADE_OFF = {
 
 def trade_off_table(groups: Sequence[Group]) -> Table:
     """What each group learned, what it lost, and where that left it."""
-    rows: list[list[Cell]] = [
-        [
-            group.protocol,
-            group.label,
-            *(Estimate.of(map(measure, group.runs.values())) for measure in TRADE_OFF.values()),
-        ]
-        for group in groups
-    ]
+    rows: list[list[Cell]] = []
+    for group in groups:
+        figures = (Estimate.of(map(measure, group.runs.values())) for measure in TRADE_OFF.values())
+        rows.append([group.protocol, group.label, *figures])
     return Table(["protocol", "variant", *TRADE_OFF], rows)
 
 # %% ../../nbs/reports/07_fcl_report.ipynb #31430b62

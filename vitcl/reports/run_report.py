@@ -25,11 +25,8 @@ from ..system.durations import duration
 def result_from(variables: Mapping[str, Any]) -> Result:
     """Train or read the run that a notebook's variables describe."""
     plain = (str, int, float, list, tuple, range, dict, Path, type(None))
-    given = {
-        name: value
-        for name, value in variables.items()
-        if isinstance(value, plain) and not name.startswith("_") and name not in ("In", "Out")
-    }
+    own = {name: value for name, value in variables.items() if not name.startswith("_") and name not in ("In", "Out")}
+    given = {name: value for name, value in own.items() if isinstance(value, plain)}
     out = None if given.get("out") is None else str(given["out"])
     train = str(given.get("train", True)).lower()
     if train not in ("true", "false") or (train == "false" and out is None):

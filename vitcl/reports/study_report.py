@@ -45,11 +45,8 @@ class StudyReport:
 
     def heading(self) -> str:
         scales = " and ".join(sorted({f"scale={run.settings['scale']}" for run in self.runs}))
-        given = [
-            f"{key}={spell(value)}"
-            for key, value in self.contents.overrides.items()
-            if key not in self.runs[0].incidental
-        ]
+        overrides, incidental = self.contents.overrides, self.runs[0].incidental
+        given = [f"{key}={spell(value)}" for key, value in overrides.items() if key not in incidental]
         scope = f"{len(self.runs)} finished at {scales}" + (f", with {' '.join(given)}." if given else ".")
         notes = dict.fromkeys([*self.warnings(), *(note for run in self.runs for note in run.notes)])
         lead = text(self.study.description, kind="lead") if self.study.description else ""
@@ -67,9 +64,7 @@ class StudyReport:
         return html
 
     def curves(self, protocol: str = "class_il") -> str:
-        panels = {
-            name: {group.label: group.curves(protocol) for group in groups} for name, groups in self.protocols.items()
-        }
+        panels = {name: {each.label: each.curves(protocol) for each in peers} for name, peers in self.protocols.items()}
         kind = protocol.replace("_il", "-IL")
         caption = f"{kind} accuracy after each task. A band is one standard deviation."
         return self.figure(plot_curves(panels), f"{kind.lower()}-curves", caption)
@@ -79,9 +74,8 @@ class StudyReport:
             return ""
         exact = {id(run) for run, flag in zip(self.runs, self.contents.as_published, strict=True) if flag}
         comparable = [group for group in self.groups if all(id(run) in exact for run in group.runs.values())]
-        html = text("The paper's figures", "h2") + text(
-            f"From {published.source}. We did not measure these. {published.note}"
-        )
+        credit = f"From {published.source}. We did not measure these. {published.note}"
+        html = text("The paper's figures", "h2") + text(credit)
         if (gaps := against_paper(comparable, published)).rows:
             html += gaps.publish(self.tables, "against-paper")
         else:
@@ -90,15 +84,13 @@ class StudyReport:
 
     def appendix(self) -> str:
         variants = {group.label: variant_settings(group.first) for group in self.groups}
-        differing = [
-            [key, *(spell(ours.get(key, "–")) for ours in variants.values())] for key in varying(variants.values())
-        ]
+        keys = varying(variants.values())
+        differing = [[key, *(spell(ours.get(key, "–")) for ours in variants.values())] for key in keys]
         html = text("Settings that differ", "h2") + table([["setting", *variants], *differing]) if differing else ""
         rows = [
             [run.folder.name, group.label, name, f"{run.class_il.last:.1f}", run.environment.get("hardware", "")]
             for group in self.groups
             for name, run in group.runs.items()
         ]
-        return (
-            html + text("Runs", "h2") + table([["folder", "variant", "replicate", "Last", "hardware"], *rows], left=5)
-        )
+        header = ["folder", "variant", "replicate", "Last", "hardware"]
+        return html + text("Runs", "h2") + table([header, *rows], left=5)

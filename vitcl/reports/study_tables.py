@@ -26,14 +26,11 @@ def cost_table(groups: Sequence[Group]) -> Table:
     """Each group's accuracy, beside its size and its training time."""
     rows: list[list[Cell]] = []
     for group in groups:
-        sizes = (
-            None if count is None else f"{count / 1e6:.2f}"
-            for count in (group.first.parameters, group.first.kept_bytes)
-        )
+        counts = group.first.parameters, group.first.kept_bytes
+        sizes = (None if count is None else f"{count / 1e6:.2f}" for count in counts)
         minutes = Estimate.of(sum(run.seconds) / 60 for run in group.runs.values())
-        rows.append(
-            [group.protocol, group.label, *map(group.estimate, ("Last", "Avg", "task-IL Last")), *sizes, minutes]
-        )
+        accuracies = map(group.estimate, ("Last", "Avg", "task-IL Last"))
+        rows.append([group.protocol, group.label, *accuracies, *sizes, minutes])
     header = ["protocol", "variant", "Last", "Avg", "task-IL Last", "parameters (M)", "kept (MB)", "training (min)"]
     return Table(header, rows)
 

@@ -91,9 +91,8 @@ class Teacher:
             return {"classification": each[:, old:].sum(), "distillation": each[:, :old].sum()}
         limit = old if settings.distill_rows == "old" else logits.shape[1]  # rows with a label below it are distilled
         temperature = 1 if settings.loss == "sigmoid" else settings.temperature
-        mean = batch.mean_below(
-            limit, self._divergence(batch.inputs, logits[:, :old], batch.labels < limit, temperature)
-        )
+        total = self._divergence(batch.inputs, logits[:, :old], batch.labels < limit, temperature)
+        mean = batch.mean_below(limit, total)
         if settings.loss == "sigmoid":
             w, distilling = old / logits.shape[1], batch.count_below(limit) > 0
             return {"classification": classification - w * classification * distilling, "distillation": w * mean / old}

@@ -83,9 +83,8 @@ class ReplayMemory(nn.Module):
         held, offered, kept = self.labels.cpu(), torch.from_numpy(candidates.labels), []
         for label in range(len(candidates.classes)):  # positions count through the exemplars, then the candidates
             rows = (offered == label).nonzero()[:, 0]
-            kept.append(
-                len(held) + rows[herd(features[rows], quota)] if len(rows) else (held == label).nonzero()[:quota, 0]
-            )
+            earlier = (held == label).nonzero()[:quota, 0]
+            kept.append(len(held) + rows[herd(features[rows], quota)] if len(rows) else earlier)
         order, device = torch.cat(kept), self.labels.device
         pictures = (self.images(candidates.classes) + candidates).take(order).pictures
         self.pixels = torch.stack([torch.tensor(self.preprocessing.decode(picture)) for picture in pictures]).to(device)

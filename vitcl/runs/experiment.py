@@ -87,9 +87,8 @@ class Experiment:
         """How the experiment with the `stored` settings differs from this one."""
         if stored.get("method") != self.method.name:
             return [f"method: {stored.get('method')} there, {self.method.name} here"]
-        theirs = Experiment(
-            self.method, type(self.settings).resolve({**AS_BENCHMARKED, **stored}, drop_unused=True)
-        ).identity()
+        settings = type(self.settings).resolve({**AS_BENCHMARKED, **stored}, drop_unused=True)
+        theirs = Experiment(self.method, settings).identity()
         ours = self.identity()
         shared = [key for key in ours if key in theirs]
         return [f"{key}: {theirs[key]} there, {ours[key]} here" for key in shared if theirs[key] != ours[key]]
@@ -114,10 +113,8 @@ class Experiment:
 
     def tasks(self, scenario: Scenario) -> list[Task]:
         """The tasks of `scenario`, as the method will meet them."""
-        return [
-            next_task(scenario.tasks[:index], scenario.training_images(index, self.method.cumulative))
-            for index in range(len(scenario.tasks))
-        ]
+        lessons = (scenario.training_images(index, self.method.cumulative) for index in range(len(scenario.tasks)))
+        return [next_task(scenario.tasks[:index], images) for index, images in enumerate(lessons)]
 
 # %% ../../nbs/runs/04_experiment.ipynb #aea1d021
 def _is_named(data: object) -> bool:

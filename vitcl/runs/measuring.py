@@ -121,14 +121,10 @@ def conclude(method: Method, scenario: Scenario, records: Sequence[Record], sett
     main = headline(method, classifiers)
     by_head = [record.nonlocality for record in records if record.nonlocality]
     probes = probes_of(scenario)
-    rollouts = [
-        Rollout(
-            label=probes.classes[label],
-            heat=[record.heat[row] for record in records],
-            scores=[record.probe_scores[row] for record in records],
-        )
-        for row, label in enumerate(probes.labels if by_head else ())
-    ]
+    rollouts = []
+    for row, label in enumerate(probes.labels if by_head else ()):
+        heat, scores = [record.heat[row] for record in records], [record.probe_scores[row] for record in records]
+        rollouts.append(Rollout(label=probes.classes[label], heat=heat, scores=scores))
     return Result(
         settings=(values := settings.in_effect()),
         incidental=[key for key in values if settings.is_incidental(key)],

@@ -55,9 +55,8 @@ class _Training:
         world().from_first(lambda: self.state.save(folder))
 
     def checkpoint(self) -> Checkpoint:
-        return Checkpoint(
-            self.folder / CHECKPOINT, len(self.state.records), self.experiment.settings.checkpoint_seconds
-        )
+        interval = self.experiment.settings.checkpoint_seconds
+        return Checkpoint(self.folder / CHECKPOINT, len(self.state.records), interval)
 
     def finish(self, callbacks: Sequence[Callback], progress: bool) -> None:
         """Learn the tasks that are left, and write the results."""

@@ -85,9 +85,8 @@ class Group:
     @property
     def label(self) -> str:
         named = ("method", "attention", "backbone")
-        return " ".join(
-            spell(value) if key in named else f"{key}={spell(value)}" for key, value in self.variant.items()
-        )
+        words = (spell(value) if key in named else f"{key}={spell(value)}" for key, value in self.variant.items())
+        return " ".join(words)
 
     @property
     def first(self) -> Result:

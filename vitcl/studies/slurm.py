@@ -79,13 +79,8 @@ def slurm_executor(folder: Path, name: str, options: Mapping[str, str], at_once:
 
     executor = SlurmExecutor(_literal(folder.resolve()), max_num_timeout=1000)
     flags = {"requeue": True, **{key: value or True for key, value in options.items()}}
-    executor.update_parameters(
-        job_name=name,
-        time=24 * 60,
-        array_parallelism=at_once or 256,
-        stderr_to_stdout=True,
-        additional_parameters=flags,
-    )
+    limits = {"time": 24 * 60, "array_parallelism": at_once or 256}
+    executor.update_parameters(job_name=name, stderr_to_stdout=True, additional_parameters=flags, **limits)
     return executor
 
 # %% ../../nbs/studies/05_slurm.ipynb #2a5c7139
@@ -132,9 +127,8 @@ def run_submitted(orders: Sequence[Order], executor: Any, poll: float = 15) -> O
     on_slurm = type(executor).__name__ == "SlurmExecutor"
     waiting = dict(zip(_submit(orders, executor, on_slurm), orders, strict=True))
     arrays = some(dict.fromkeys(job.job_id.split("_")[0] for job in waiting))
-    print(
-        f"Waiting for {len(waiting)} runs in job {arrays}, with logs in {executor.folder.resolve()}.", file=sys.stderr
-    )
+    logs = executor.folder.resolve()
+    print(f"Waiting for {len(waiting)} runs in job {arrays}, with logs in {logs}.", file=sys.stderr)
     print("The jobs go on if you leave, and the same command waits for them again.", file=sys.stderr, flush=True)
     while waiting:
         time.sleep(poll)

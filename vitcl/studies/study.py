@@ -58,10 +58,8 @@ def plan_rows(jobs: list[Job]) -> tuple[list[list[str]], str]:
     waiting = [job for job in jobs if job.state != "finished"]
     estimates = estimate_seconds([job.experiment for job in waiting])
     seconds = {job.folder: estimate for job, estimate in zip(waiting, estimates, strict=True)}
-    rows = [
-        [job.label, str(job.folder), job.state, duration(seconds[job.folder]) if seconds.get(job.folder) else "–"]
-        for job in jobs
-    ]
+    times = {folder: duration(estimate) for folder, estimate in seconds.items() if estimate}
+    rows = [[job.label, str(job.folder), job.state, times.get(job.folder, "–")] for job in jobs]
     total = f"{len(jobs)} runs, {len(jobs) - len(waiting)} finished."
     if waiting:
         total += f" The rest would train for about {duration(sum(seconds.values()))} on this machine."

@@ -74,11 +74,10 @@ def _seconds_per_unit(experiment: Experiment, tasks: Sequence[Task]) -> list[flo
     def clock(event: Event) -> None:
         nonlocal last
         if isinstance(event, StepDone):
-            rates[event.task].append((time.perf_counter() - last) / event.work)
+            found = rates[event.task]
+            found.append((time.perf_counter() - last) / event.work)
             last = time.perf_counter()
-            if event.task == len(tasks) and len(rates[event.task]) > (
-                1 if rates[event.task][-1] * event.work > 2 else 3
-            ):
+            if event.task == len(tasks) and len(found) > (1 if found[-1] * event.work > 2 else 3):
                 raise _Enough
 
     settings = experiment.learner_settings()

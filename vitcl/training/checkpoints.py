@@ -114,9 +114,8 @@ class Checkpoint:
                 named |= {f"optimizer/{number}/{index}/{key}": tensor for key, tensor in state.items()}
         kept = {name: tensor for name, tensor in self._tensors.items() if name.startswith("stage/")}
         copies = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in named.items()}
-        header = _Header(
-            task=self._header.task, position=position, scaler=stepper.scaler.state_dict() if stepper else {}
-        )
+        scaler = stepper.scaler.state_dict() if stepper else {}
+        header = _Header(task=self._header.task, position=position, scaler=scaler)
         self._header, self._tensors, self._unwritten = header, kept | copies, True
         self._copying = time.perf_counter() - started
 

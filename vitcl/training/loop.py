@@ -120,10 +120,8 @@ class Trainer(_Epochs):
             stepper = Stepper(self.model, self.stage, self.runtime)
             if checkpoint:
                 checkpoint.restore_stepper(stepper)
-            with (
-                holding_signals() if checkpoint else nullcontext(Held()) as held,
-                closing(self.steps(stepper)) as steps,
-            ):
+            holding = holding_signals() if checkpoint else nullcontext(Held())
+            with holding as held, closing(self.steps(stepper)) as steps:
                 for _ in steps:
                     if checkpoint and self._agree(checkpoint.due, held):
                         checkpoint.note(index, tensors, self.read(), stepper)

@@ -43,9 +43,8 @@ class Muon(Optimizer):
                 if matrix.grad is not None:
                     by_shape[len(matrix), matrix[0].numel()].append(matrix)  # a kernel counts as one row an output
             for shape, matrices in by_shape.items():
-                updates = orthogonalize(
-                    torch.stack([self._direction(matrix, group).reshape(shape) for matrix in matrices])
-                )
+                directions = [self._direction(matrix, group).reshape(shape) for matrix in matrices]
+                updates = orthogonalize(torch.stack(directions))
                 for matrix, update in zip(matrices, updates, strict=True):
                     matrix.mul_(1 - group["lr"] * group["weight_decay"])
                     matrix.sub_(update.reshape(matrix.shape), alpha=group["lr"] * 0.2 * max(shape) ** 0.5)

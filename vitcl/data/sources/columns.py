@@ -68,11 +68,9 @@ class Sheet:
 
     def unclear(self, problem: str, key: str, candidates: Sequence[str]) -> DataError:
         """An error that shows the columns, and how to choose one with the setting `key`."""
-        examples = {
-            name: some(dict.fromkeys(str(cell)[:30] for cell in self.cells(name)[:3])) for name in self.plain[:12]
-        }
+        firsts = {name: dict.fromkeys(str(cell)[:30] for cell in self.cells(name)[:3]) for name in self.plain[:12]}
         choices = " or ".join(quote(f"{key}={name}") for name in candidates[:4]) or f"such a column, and {key}=NAME"
-        lines = [f"  {name}: {examples.get(name, '...')}" for name in self.names[:12] if name]
+        lines = [f"  {name}: {some(firsts.get(name, ['...']))}" for name in self.names[:12] if name]
         return DataError("\n".join([f"{self.file} {problem}. Its columns are:", *lines, f"Add {choices}."]))
 
 
@@ -119,10 +117,8 @@ def image_column(sheet: Sheet, settings: ReadingSettings, locator: Locator) -> s
 
 # %% ../../../nbs/data/sources/08_columns.ipynb #0b5f046b
 _SPLIT_NAMES = "split set subset dataset partition usage phase stage mode fold kfold".split()
-_TRUTHS = {
-    **dict.fromkeys(("true", "yes", "y", "t", "x", "1", "1.0"), True),
-    **dict.fromkeys(("false", "no", "n", "f", "0", "0.0"), False),
-}
+_TRUTHS = dict.fromkeys(("true", "yes", "y", "t", "x", "1", "1.0"), True)
+_TRUTHS |= dict.fromkeys(("false", "no", "n", "f", "0", "0.0"), False)
 
 
 def truth(cell: object) -> bool | None:

@@ -32,11 +32,8 @@ from ...errors import DataError, some
 
 # %% ../../../nbs/data/sources/16_objects.ipynb #97ceb2ca
 def _is_pixels(item: Any) -> bool:
-    return (
-        isinstance(item, bytes | Image.Image)
-        or getattr(item, "ndim", 0) > 1
-        or (isinstance(item, dict) and "bytes" in item)
-    )
+    stored = isinstance(item, dict) and "bytes" in item
+    return stored or isinstance(item, bytes | Image.Image) or getattr(item, "ndim", 0) > 1
 
 
 def sheet_of(data: Any) -> Sheet | None:
@@ -44,15 +41,11 @@ def sheet_of(data: Any) -> Sheet | None:
     if isinstance(data, pd.DataFrame):
         frame = data.rename(columns=str).astype(object)
         frame = frame.where(frame.notna(), None)
-        embedded = [name for name, cells in frame.items() if len(cells) and _is_pixels(cells.iloc[0])]
-        return Sheet(
-            Path("the DataFrame"), list(frame.columns), lambda name: frame[name].tolist(), list(map(str, embedded))
-        )
+        embedded = [str(name) for name, cells in frame.items() if len(cells) and _is_pixels(cells.iloc[0])]
+        return Sheet(Path("the DataFrame"), list(frame.columns), lambda name: frame[name].tolist(), embedded)
     if "datasets" in sys.modules and isinstance(data, sys.modules["datasets"].Dataset):
-        table = data.with_format("arrow")
-        return arrow_sheet(
-            Path("the Dataset"), data.features.arrow_schema, lambda name: table.select_columns(name).iter(32)
-        )
+        table, schema = data.with_format("arrow"), data.features.arrow_schema
+        return arrow_sheet(Path("the Dataset"), schema, lambda name: table.select_columns(name).iter(32))
     return None
 
 # %% ../../../nbs/data/sources/16_objects.ipynb #45642c7a
@@ -93,9 +86,8 @@ def image_of(dataset: Any, row: int) -> Any:
     except OSError as error:
         raise DataError(str(error)) from None
     if isinstance(image, torch.Tensor) and image.is_floating_point():
-        steps = _normalisations(
-            getattr(dataset, "transform", None) or getattr(_origin(dataset, row)[0], "transform", None)
-        )
+        transform = getattr(dataset, "transform", None) or getattr(_origin(dataset, row)[0], "transform", None)
+        steps = _normalisations(transform)
         for step in reversed(steps):
             mean, std = (torch.as_tensor(values).view(-1, 1, 1) for values in (step.mean, step.std))
             image = image * std + mean

@@ -64,10 +64,8 @@ class Source:
             counted(len(self.test), "test image") if self.test else "no test split",
             *([f"{omitted:,} left out"] if omitted else []),
         ]
-        return [
-            f"Read {'the data' if self.name == IN_MEMORY else self.name} as {self.layout}.",
-            f"Found {', '.join(parts)}.",
-        ]
+        name = "the data" if self.name == IN_MEMORY else self.name
+        return [f"Read {name} as {self.layout}.", f"Found {', '.join(parts)}."]
 
     @property
     def all_notes(self) -> list[str]:

@@ -114,8 +114,5 @@ def _read_json_lines(file: Path) -> list[Sheet]:
     return [Sheet(file, names, columns.__getitem__, lines=list(records))]
 
 
-SPREADSHEETS = {
-    **dict.fromkeys((".csv", ".tsv", ".txt"), _read_text),
-    ".xlsx": _read_workbook,
-    ".jsonl": _read_json_lines,
-}
+SPREADSHEETS = dict.fromkeys((".csv", ".tsv", ".txt"), _read_text)
+SPREADSHEETS |= {".xlsx": _read_workbook, ".jsonl": _read_json_lines}
