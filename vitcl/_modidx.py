@@ -1788,8 +1788,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                               'vitcl/studies/study_file.py'),
                                           'vitcl.studies.study_file._shipped': ( 'studies/study_file.html#_shipped',
                                                                                  'vitcl/studies/study_file.py'),
-                                          'vitcl.studies.study_file._shrunk': ( 'studies/study_file.html#_shrunk',
-                                                                                'vitcl/studies/study_file.py'),
                                           'vitcl.studies.study_file.built_in_studies': ( 'studies/study_file.html#built_in_studies',
                                                                                          'vitcl/studies/study_file.py'),
                                           'vitcl.studies.study_file.expand': ( 'studies/study_file.html#expand',

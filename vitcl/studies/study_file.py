@@ -117,11 +117,6 @@ def _axis(key: str, value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _shrunk(split: str, classes: int, written_for: int) -> str:
-    first, step = (round(int(size) * classes / written_for) for size in split[1:].split("-"))
-    return f"B{max(2, first)}-{max(1, step)}"
-
-
 def expand(study: Study, overrides: Mapping[str, Any]) -> list[dict[str, Any]]:
     """The settings of every run of the study, before they are validated."""
     axes = {key: _axis(key, value) for key, value in {**study.grid, **overrides}.items()}
@@ -133,6 +128,7 @@ def expand(study: Study, overrides: Mapping[str, Any]) -> list[dict[str, Any]]:
         cell = study.settings | chosen | variant | {key: chosen[key] for key in overrides}
         split, classes = str(cell.get("split")), str(cell.get("classes"))
         if study.splits_for and "split" not in overrides and classes.isdecimal() and re.fullmatch(r"B\d+-\d+", split):
-            cell["split"] = _shrunk(split, int(classes), study.splits_for)
+            first, step = (round(int(size) * int(classes) / study.splits_for) for size in split[1:].split("-"))
+            cell["split"] = f"B{max(2, first)}-{max(1, step)}"
         cells.append(cell)
     return cells
