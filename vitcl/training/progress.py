@@ -11,7 +11,7 @@ import sys
 import time
 from collections import defaultdict
 from contextlib import AbstractContextManager
-from typing import Any, TextIO
+from typing import TextIO
 
 from tqdm import tqdm
 
@@ -56,8 +56,10 @@ class Progress(AbstractContextManager["Progress"]):
         self.stream, self.shown, self.patience = stream or message_stream(), shown and world().rank == 0, patience
         self.total, self.features, self.work, self.loss = max(total, 1), features, 0.0, ""
         self.live = self.shown and (self.stream.isatty() or bool(_kernel_is_attended()))
-        look: dict[str, Any] = {"bar_format": "{desc} |{bar}| {percentage:3.0f}%{postfix}", "leave": False}
-        self.bar = tqdm(total=1, file=self.stream, disable=not self.live, mininterval=0.5, **look)
+        layout = "{desc} |{bar}| {percentage:3.0f}%{postfix}"
+        self.bar = tqdm(
+            total=1, file=self.stream, disable=not self.live, bar_format=layout, leave=False, mininterval=0.5
+        )
         self.last: tuple[float, int] | None = None  # the time and the task of the latest step
         self.seconds, self.timed = defaultdict[int, float](float), defaultdict[int, float](float)  # and work, by task
         self.spoke: float | None = None

@@ -13,6 +13,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.optim import Optimizer
 
 from ..data.augmentation import Batch
 from ..system.devices import Runtime, seeded, to_device
@@ -69,9 +70,10 @@ class Stepper:
         return shares
 
     def _update(self, lr: float) -> None:
+        def has_gradients(optimizer: Optimizer) -> bool:
+            return any(p.grad is not None for group in optimizer.param_groups for p in group["params"])
 
-        weights = {each: [p for group in each.param_groups for p in group["params"]] for each in self.optimizers}
-        optimizers = [each for each in self.optimizers if any(p.grad is not None for p in weights[each])]
+        optimizers = list(filter(has_gradients, self.optimizers))
         if self.stage.clip:
             for optimizer in optimizers:
                 self.scaler.unscale_(optimizer)  # the limit is on the true gradient, not on fp16's scaled one
