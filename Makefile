@@ -21,7 +21,7 @@ test-all: lint ## The same, and the slow end-to-end tests
 test-lowest: ## The quick tests, in a second environment with every requirement at its lower bound
 	test -x $(LOWEST)/bin/pip || $(PYTHON) -m venv $(LOWEST)
 	sed -n 's/^  *\([A-Za-z0-9_.-]*\)>=/\1==/p' settings.ini > $(LOWEST)/lowest.txt
-	$(LOWEST)/bin/pip install --constraint $(LOWEST)/lowest.txt --editable '.[dev,onnx,slurm,tensorboard]'
+	$(LOWEST)/bin/pip install --constraint $(LOWEST)/lowest.txt --editable '.[dev,onnx,serve,slurm,tensorboard]'
 	$(call pytest,$(LOWEST)/bin) -m "not slow" -k "not 03_commands" # that page shows the newest typer's help
 
 lint: $(READY)
@@ -51,5 +51,5 @@ results: $(READY) ## Keep the measurements in runs/, and draw the results and re
 $(READY): settings.ini setup.py pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "vitcl needs Python 3.11 or later: try make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable '.[dev,onnx,slurm,tensorboard]'
+	$(BIN)/pip install --editable '.[dev,onnx,serve,slurm,tensorboard]'
 	touch $@

@@ -19,6 +19,8 @@ website:
         contents:
           - guides/first_run.md
           - guides/own_images.ipynb
+          - guides/a_year.ipynb
+          - guides/serving.md
           - guides/layouts.ipynb
           - guides/choosing.md
           - guides/pretrained.md

@@ -1,9 +1,11 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +19,7 @@ import vitcl
 from vitcl.methods.method import next_task
 from vitcl.methods.registry import BUILT_IN
 from vitcl.models.backbone import Backbone
+from vitcl.system.files import contents
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -111,6 +114,24 @@ def assert_gone(processes):
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def moments_of(work, monkeypatch, folder=Path("model")):
+    """Copies of a model's folder as a kill would leave it, before each renaming or removal that `work` does."""
+    copies, numbers = [], count(len(contents(Path())))
+
+    def watched(function):
+        def call(*arguments, **options):
+            copies.append(shutil.copytree(folder, Path(f"killed-{next(numbers)}")))
+            return function(*arguments, **options)
+
+        return call
+
+    with monkeypatch.context() as patch:
+        for name in ("replace", "unlink"):
+            patch.setattr(os, name, watched(getattr(os, name)))
+        work()
+    return copies
 
 
 def fixture(name):

@@ -25,7 +25,7 @@ CHAPTERS = [path for path in NOTEBOOKS if path not in COMPUTED and path.name != 
 
 def runs_whole_jobs(notebook):
     return notebook.parent.name in ("guides", "experiments") or notebook.stem.endswith(
-        ("_report", "_exporting", "_study")
+        ("_report", "_exporting", "_study", "_serving")
     )
 
 
@@ -80,8 +80,10 @@ def fresh_words(notebook):
     [slow(path) if runs_whole_jobs(path) else path for path in CHAPTERS],
     ids=lambda path: str(path.relative_to(ROOT / "nbs")),
 )
-def test_a_notebook_runs(notebook):
-    if notebook.name == "own_images.ipynb":
+def test_a_notebook_runs(notebook, request):
+    if notebook.name == "a_year.ipynb":
+        request.getfixturevalue("cifar100")
+    if notebook.name in ("own_images.ipynb", "a_year.ipynb"):
         real_backbone("facebook/dinov2-small")
     assert apart(passes, notebook)
 

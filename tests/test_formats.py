@@ -66,3 +66,14 @@ def test_a_format_1_run_on_wide_photos_goes_on_with_its_crop_in_the_folder_that_
         tiny_run("old", **data, fit="whole")
     assert numbers(tiny_run("old", **data)) == numbers(tiny_run("old", **data)) == numbers(cropped)
     assert resolve_run(saved_then).name() == "icarl-digits-fe9c0ad3"  # as the release named it
+
+
+def test_an_edited_model_keeps_its_features_its_threshold_and_its_history(digits, cli):
+    shutil.copytree(FIXTURES / "format-2/backbone", "backbone")
+    shutil.copytree(FIXTURES / "format-2/edited", "edited")
+    for version in json.loads(Path("edited/expected.json").read_text()):
+        learner = vitcl.Learner.load("edited/model", device="cpu")
+        assert learner.classes == version["classes"] and len(learner.audit(top=99)) == version["images"]
+        found = [learner.threshold, *(one.novelty for one in learner.predict(digits.test.pictures[:2]))]
+        assert found == pytest.approx([version["threshold"], *version["novelty"]], abs=1e-4)
+        assert cli("undo", "edited/model").returncode == 0

@@ -69,7 +69,7 @@ def test_saving_and_loading_changes_nothing_now_or_later(taught, digits, variant
 def test_a_model_folder_holds_neither_images_nor_the_backbone(taught, digits, variant):
     shapes = []
     for per_class in (5, 20):
-        taught(variant, lesson(digits, "012", per_class)).save(folder := Path(f"model{per_class}"))
+        taught(variant, lesson(digits, "012", per_class), keep_features=False).save(folder := Path(f"model{per_class}"))
         (weights,) = folder.glob("*.safetensors")
         assert {path.name for path in folder.iterdir()} <= {"model.json", ".lock", weights.name}
         shapes.append({name: tensor.shape for name, tensor in load_file(weights).items() if name != "_seen"})

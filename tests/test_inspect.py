@@ -81,7 +81,7 @@ def test_settings_for_reading_apply_to_one_lesson_and_are_not_saved(cli, tiny):
     assert cli("evaluate", "model", "data", "--set", "label_column=kind").returncode == 0
     assert cli("learn", "model", tree("heron/1.png", root="more")).returncode == 0
     learner = vitcl.Learner.load("model").learn("data", label_column="site")
-    assert learner.classes == ["owl", "wren", "heron", "a", "b"] and learner.evaluate("data", label_column="site").pairs
+    assert learner.classes == ["heron", "a", "b"] and learner.evaluate("data", label_column="site").pairs
     with pytest.raises(vitcl.SettingsError, match="seed"):
         learner.learn("more", seed=1)
     result = vitcl.run(**TINY_RUN | {"classes": 2}, data="data", label_column="kind", report=False)

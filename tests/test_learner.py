@@ -94,7 +94,7 @@ def test_a_save_that_fails_between_its_two_files_keeps_the_old_model(digits, tau
     assert_identical(state(vitcl.Learner.load("model")), before)
 
     taught.save("model")
-    assert len(list((tmp_path / "model").glob("*weights*"))) == 1
+    assert len(list((tmp_path / "model").glob("*weights*"))) == 2, "the model, and the version before it"
 
 
 def test_saving_never_overwrites_what_is_not_a_model(taught, tmp_path):

@@ -1,15 +1,13 @@
 """vitcl removes only files that it wrote, and notices damage before it reaches an answer or a saved model."""
 
 import json
-import os
 import shutil
-from itertools import count
 from pathlib import Path
 
 import nbformat
 import pytest
 import torch
-from helpers import FIXTURES, TINY, lesson, snapshot, stop_at, tiny_learner, tiny_run
+from helpers import FIXTURES, TINY, lesson, moments_of, snapshot, stop_at, tiny_learner, tiny_run
 
 import vitcl
 from vitcl.learner.model_folder import Manifest, describe_model, read_model, write_model
@@ -33,7 +31,7 @@ def saved(folder=MODEL):
 
 
 def test_a_lesson_removes_the_old_weights_and_no_others(digits):
-    teach(MODEL, lesson(digits, "01", 2), TINY | {"method": "finetune"})
+    teach(MODEL, lesson(digits, "01", 2), TINY | {"method": "finetune", "undo_steps": 0})
     (old,) = MODEL.glob("weights-*")
     mine = [shutil.copy(old, MODEL / f"weights-{name}.safetensors") for name in ("best", "0123456789ab")]
     content = old.read_bytes()
@@ -51,24 +49,6 @@ def test_a_file_that_took_the_place_of_the_weights_stays():
     weights.write_text("mine")
     save(2)
     assert saved() == 2 and weights.read_text() == "mine"
-
-
-def moments_of(work, monkeypatch):
-    """Copies of the model's folder as a kill would leave it, before each renaming or removal that `work` does."""
-    copies, numbers = [], count(len(contents(Path())))
-
-    def watched(function):
-        def call(*arguments, **options):
-            copies.append(shutil.copytree(MODEL, Path(f"killed-{next(numbers)}")))
-            return function(*arguments, **options)
-
-        return call
-
-    with monkeypatch.context() as patch:
-        for name in ("replace", "unlink"):
-            patch.setattr(os, name, watched(getattr(os, name)))
-        work()
-    return copies
 
 
 @pytest.mark.parametrize("first", [True, False])
@@ -154,7 +134,7 @@ def taught(digits):
 def test_a_class_cannot_be_cut_or_added_by_hand(changes, version, taught, cli):
     shutil.copytree(FIXTURES / "format-1/models/nearest-mean", MODEL) if version == 1 else taught.save(MODEL)
     edit(MODEL, **changes)
-    with pytest.raises(vitcl.FolderError, match=r"cannot remove.*restore it.*not have `vitcl remove` yet"):
+    with pytest.raises(vitcl.FolderError, match=r"cannot remove.*restore it.*use `vitcl remove`"):
         vitcl.Learner.load(MODEL)
     assert "cannot remove" in cli("info", MODEL).stderr
 

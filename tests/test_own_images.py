@@ -167,13 +167,15 @@ def test_predict_formats_and_one_bad_file_among_good_ones(birds, cli):
         and [name in done.stderr for name in ("empty.jpg", "lost.jpg", "no images in nothing")] == [True] * 3
     )
     assert [row["label"] for row in found] == ["owl"] * 6 + ["wren"] * 6
-    assert all(set(row) == {"path", "label", "score"} and 0.5 <= row["score"] <= 1 for row in found)
+    assert all(
+        set(row) == {"path", "label", "score", "unknown", "novelty"} and 0.5 <= row["score"] <= 1 for row in found
+    )
 
     (row,) = json.loads(cli("predict", "birds", "january/owl/0.png", "--top", "5", "--format", "json").stdout)
     assert [pair["label"] for pair in row["top"]] == ["owl", "wren"]
     assert json.loads(cli("predict", "birds", "lost.jpg", "--format", "json").stdout) == []
     header, line = cli("predict", "birds", "january/owl/0.png").stdout.splitlines()
-    assert header.split() == ["label", "score", "path"] and line.split()[::2] == ["owl", "january/owl/0.png"]
+    assert header.split() == ["label", "score", "novelty", "path"] and line.split()[::3] == ["owl", "january/owl/0.png"]
 
 
 def test_prediction_streams(birds):
@@ -212,7 +214,7 @@ def test_evaluate(birds, cli):
     assert found.confused == [("owl", "wren", 1)] and not found.notes
     assert ["owl", "wren", "1"] in [line.split() for line in cli("evaluate", "birds", "check").stdout.splitlines()]
     assert "has learned 12 of these 12" in cli("evaluate", "birds", "january").stderr
-    assert cli("evaluate", "birds", write_classes("other", ["dodo"])).returncode == 2
+    assert cli("evaluate", "birds", write_classes("other", ["dodo"])).stdout.startswith("Strangers called unknown")
 
 
 def test_a_second_lesson_at_the_same_moment_is_refused_and_loses_nothing(birds, cli):

@@ -139,7 +139,9 @@ def test_a_finished_stage_survives_a_failure_in_the_next():
 def test_a_crash_between_the_record_and_the_model_repeats_the_task(monkeypatch):
     save = vitcl.Learner.save
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(vitcl.Learner, "save", lambda self, folder: save(self, folder) if len(self.tasks) == 1 else 1 / 0)
+        patch.setattr(
+            vitcl.Learner, "save", lambda self, *to, **how: save(self, *to, **how) if len(self.tasks) == 1 else 1 / 0
+        )
         tiny_run("crashed")
     assert_same_run(tiny_run("crashed").folder, tiny_run("whole").folder)
 

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from vitcl.training.checkpoints import Checkpoint
     from vitcl.training.events import EpochDone, StepDone, TaskDone
     from vitcl.training.stage import Schedule, Stage
+    from vitcl.learner.auditing import Suspect
     from vitcl.learner.evaluation import Evaluation
     from vitcl.learner.learner import Learner
     from vitcl.learner.predicting import Prediction
@@ -58,6 +59,7 @@ __all__ = [
     "Stage",
     "StepDone",
     "Summary",
+    "Suspect",
     "Task",
     "TaskDone",
     "TrainingError",

@@ -29,6 +29,8 @@ BENCHMARKS = {
     "tasks": "jobs.more_tasks",
     "growth": "growth.growth",
     "reading": "reading.reading",
+    "serving": "serving.serving",
+    "small-lessons": "small_lessons.small_lessons",
 }
 
 

@@ -18,9 +18,11 @@ import typer
 
 from .bench_command import bench_command
 from .cache_command import cache_command
+from .edit_commands import commands as edit_commands
 from .inspect_command import inspect_command
 from .model_commands import commands as model_commands
 from .run_commands import commands as run_commands
+from .serve_command import serve_command
 from .study_commands import commands as study_commands
 from ..errors import ERROR_FILE_VARIABLE, FolderError, TrainingError, explanation
 from ..system.files import write
@@ -51,10 +53,11 @@ def _vitcl(
 
 # %% ../../nbs/cli/07_app.ipynb #21e4b663
 _tools = typer.Typer(rich_markup_mode=None)
+_tools.command("serve")(serve_command)
 _tools.command("inspect")(inspect_command)
 _tools.command("cache")(cache_command)
 _tools.command("bench")(bench_command)
-for group in (run_commands, study_commands, model_commands, _tools):
+for group in (run_commands, study_commands, model_commands, edit_commands, _tools):
     app.add_typer(group)
 
 # %% ../../nbs/cli/07_app.ipynb #6aa31905

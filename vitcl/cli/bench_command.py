@@ -27,7 +27,7 @@ def bench_command(
 ) -> None:
     """Measure vitcl's speed against its peers, on this machine.
 
-    All of it takes about a quarter of an hour on two cores, and needs no network. Leave the machine otherwise idle.
+    All of it takes about half an hour on two cores, and needs no network. Leave the machine otherwise idle.
 
     Example: vitcl bench gpsa epoch precision=bf16
     """

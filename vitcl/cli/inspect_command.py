@@ -22,7 +22,7 @@ if TYPE_CHECKING:  # every command imports this module, and the others should no
     from vitcl.data.decoding import Preprocessing
 
 # %% ../../nbs/cli/04_inspect_command.ipynb #dc4c3c5f
-_DEFAULT_SIZE = 112  # the default backbone's input
+_DEFAULT_SIZE = 224  # what a new model shows the default backbone
 
 
 def _preprocessing(given: dict[str, Any], drawn: bool) -> "Preprocessing":

@@ -9,7 +9,6 @@ __all__ = ['export_onnx']
 import json
 import logging
 import warnings
-from collections.abc import Sequence
 from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,22 +17,21 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import FolderError, VitclError
-from ..methods.method import Method
-from ..methods.scoring import predicting
+from .predicting import Answers
 from ..system.files import replacing
 
 # %% ../../nbs/learner/06_exporting.ipynb #fc49c44f
 class _Predictor(nn.Module):
-    def __init__(self, method: Method) -> None:
+    def __init__(self, answers: Answers) -> None:
         super().__init__()
-        self.method, self.encoder = method, method.encoder()  # a frozen backbone is not a submodule of its method
+        self.answers, self.encoder = answers, answers.method.encoder()  # a frozen backbone is no submodule of a method
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        inputs = self.method.preprocessing(pixels.permute(0, 3, 1, 2).float())
-        return predicting(self.method.scores(inputs)).softmax(1)
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        shares, novelty = self.answers(self.answers.method.preprocessing(pixels.permute(0, 3, 1, 2).float()))
+        return (shares,) if self.answers.threshold is None else (shares, novelty, self.answers.unknown(novelty))
 
 
-def export_onnx(method: Method, classes: Sequence[str], file: Path) -> None:
+def export_onnx(answers: Answers, file: Path) -> None:
     """Write the method's prediction to `file`."""
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise VitclError("Export needs the onnx extra. Install it with: pip install onnx onnxscript onnxruntime")
@@ -41,6 +39,7 @@ def export_onnx(method: Method, classes: Sequence[str], file: Path) -> None:
         raise FolderError(f"The file's name should end in .onnx, and {file} does not.")
     if not file.parent.is_dir():
         raise FolderError(f"Cannot write {file}: there is no folder {file.parent}.")
+    method, threshold = answers.method, answers.threshold
     side = method.preprocessing.canvas
     example = torch.zeros(2, side, side, 3, dtype=torch.uint8, device=method.runtime.device)
     logger = logging.getLogger("torch.onnx")
@@ -49,10 +48,10 @@ def export_onnx(method: Method, classes: Sequence[str], file: Path) -> None:
         logger.setLevel(logging.ERROR)
         with warnings.catch_warnings(action="ignore"):  # the exporter's, about its own internals
             program = torch.onnx.export(
-                _Predictor(method).eval(),
+                _Predictor(answers).eval(),
                 (example,),
                 input_names=["pixels"],
-                output_names=["scores"],
+                output_names=["scores"] if threshold is None else ["scores", "novelty", "unknown"],
                 dynamic_shapes=({0: "batch"},),
                 dynamo=True,
                 verbose=False,
@@ -62,7 +61,9 @@ def export_onnx(method: Method, classes: Sequence[str], file: Path) -> None:
     assert program is not None
     for node in program.model.graph:
         node.metadata_props.clear()  # stack traces, with the paths of this machine
-    described = {"classes": list(classes), "preprocessing": asdict(method.preprocessing)}
-    program.model.metadata_props.update({key: json.dumps(value) for key, value in described.items()})
+    described = {"classes": answers.classes, "preprocessing": asdict(method.preprocessing), "threshold": threshold}
+    program.model.metadata_props.update(
+        {key: json.dumps(value) for key, value in described.items() if value is not None}
+    )
     with replacing(file) as partial:
         program.save(partial, external_data=False)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..data.decoding import AS_BENCHMARKED, Preprocessing
 from ..errors import SettingsError
+from .keeping import KeepingSettings
 from .model_folder import Manifest
 from ..methods.method import Method
 from ..methods.registry import find_method, refuse_foreign, saved_method
@@ -24,6 +25,10 @@ METHOD_FROM = "method_from"
 def reopened(manifest: Manifest, given: dict[str, Any]) -> dict[str, Any]:
     """The settings for a saved model, if those given change nothing that is part of it."""
     saved, name = AS_BENCHMARKED | manifest.settings, str(manifest.settings.get("method"))
+    keeping = {"keep_features": False} | manifest.keeping
+    keeping |= {key: given[key] for key in KeepingSettings.model_fields if key in given and key not in saved}
+    if KeepingSettings.resolve(keeping, drop_unused=True).keep_features != bool(manifest.keeping.get("keep_features")):
+        raise SettingsError("keep_features is part of the saved model, and cannot be changed.")
     kind = find_method(given["method"]) if "method" in given else saved_method(name, manifest.needs.get(METHOD_FROM))
     merged, now = {key: value for key, value in (saved | given).items() if key != "method"}, {"method": kind.name}
     if kind.name == name:
@@ -33,7 +38,7 @@ def reopened(manifest: Manifest, given: dict[str, Any]) -> dict[str, Any]:
     for key in set(given) & set(saved) & set(now) - free:
         if now[key] != saved[key]:
             raise SettingsError(f"{key}={spell(saved[key])} is part of the saved model, and cannot be changed.")
-    return merged | {"method": kind}
+    return keeping | merged | {"method": kind}
 
 # %% ../../nbs/learner/10_restoring.ipynb #f481cafe
 def use_preprocessing(method: Method, preprocessing: Preprocessing) -> None:

@@ -9,7 +9,7 @@ __all__ = ['Frozen', 'FrozenMeans']
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -45,6 +45,20 @@ class Frozen(Method, uses=[BackboneSettings], recipe="shared/pretrained.yaml"):
     def classify(self, features: Tensor) -> dict[str, Tensor]:
         """Logits by classifier, for a batch of the features that the method `reads`."""
 
+    def refit(self, features: Tensor, labels: Tensor, classes: int, fresh: Tensor) -> None:
+        """Become the model of exactly these pooled features. `fresh` marks the rows that the last fit did not have."""
+        raise NotImplementedError
+
+    def unlearn(self, images: ImageSet) -> None:
+        """Take back images that were learned under these labels. A lesson always follows."""
+        raise NotImplementedError
+
+    @classmethod
+    def can(cls, hook: Literal["refit", "unlearn"]) -> bool:
+        """Whether the method has this hook, and no newer `learn` than the one that the hook was written for."""
+        nearest = next(base for base in cls.__mro__ if vars(base).keys() & {hook, "learn"})
+        return hook in vars(nearest) and nearest is not Frozen
+
     def encoder(self) -> nn.Module:
         network = self.backbone.network(self.runtime.device)
         return Adapted(network, self.adapters) if self.adapters else Pooled(network).eval()
@@ -67,7 +81,13 @@ class Frozen(Method, uses=[BackboneSettings], recipe="shared/pretrained.yaml"):
         return Extractor(backbone.name, backbone.identity, self.preprocessing, lambda x: features_of(self.encoder(), x))
 
     def scores(self, inputs: Tensor) -> dict[str, Tensor]:
-        return self.classify(features_of(self.encoder(), inputs)[self.reads].half().float())  # rounded as in the cache
+        return self.scores_and_pooled(inputs)[0]
+
+    def scores_and_pooled(self, inputs: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+        """The scores and the pooled features, from one pass through the backbone."""
+        features = features_of(self.encoder(), inputs)
+        read, pooled = (features[kind].half().float() for kind in (self.reads, "pooled"))  # rounded as in the cache
+        return self.classify(read), pooled
 
     def test_scores(self, images: ImageSet) -> Iterator[dict[str, Tensor]]:
         rows = FeatureRows(images, self._extractor(), self.reads, replace(self.runtime, precision="fp32"))
@@ -102,17 +122,31 @@ class FrozenMeans(Frozen, name="nearest-mean", recipe="nearest-mean.yaml"):
 
     def learn(self, task: Task) -> Iterator[Stage]:
         rows = self.cached_features(task.images)
-        features, labels = torch.cat(list(rows.in_order())), rows.labels.to(self.runtime.device)
+        self._add(torch.cat(list(rows.in_order())), rows.labels)
+        yield from ()
+
+    def refit(self, features: Tensor, labels: Tensor, classes: int, fresh: Tensor) -> None:
+        self.sums, self.counts = self.sums.new_zeros(classes, self.backbone.dim), self.counts.new_zeros(classes)
+        self.temperature.restart(self.temperature.start)
+        self._add(features.to(self.sums), labels)
+
+    def unlearn(self, images: ImageSet) -> None:
+        rows = self.cached_features(images)
+        labels = rows.labels.to(self.runtime.device)
+        self.sums = self.sums.index_add(0, labels, torch.cat(list(rows.in_order())), alpha=-1)
+        self.counts = self.counts - labels.bincount(minlength=len(self.counts))
+
+    def _add(self, features: Tensor, labels: Tensor) -> None:
+        labels, classes = labels.to(self.runtime.device), len(self.counts)
         self.sums = self.sums.index_add(0, labels, features)
-        self.counts = self.counts + labels.bincount(minlength=task.classes)
+        self.counts = self.counts + labels.bincount(minlength=classes)
 
         shared = (self.counts[labels] > 1).nonzero()[:, 0]
-        sample = shared[calibration_rows(len(shared), task.classes)]
+        sample = shared[calibration_rows(len(shared), classes)]
         features, labels = features[sample], labels[sample]
         without_itself = nn.functional.cosine_similarity(features, self.sums[labels] - features)
         scores = self._cosines(features).scatter(1, labels[:, None], without_itself[:, None])
         self.temperature.fit(scores, labels, len(shared))
-        yield from ()
 
     def _cosines(self, features: Tensor) -> Tensor:
         return nn.functional.normalize(features) @ nn.functional.normalize(self.sums).T

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from ..errors import DataError, some
 from .finetune import Finetune
-from .method import Task
+from .method import RETIRED, Task
 from ..training.stage import Stage
 
 # %% ../../nbs/methods/08_joint.ipynb #1230a885
@@ -29,7 +29,8 @@ class Joint(Finetune, name="joint", recipe="joint.yaml"):
 
     def check(self, task: Task) -> None:
         super().check(task)
-        if absent := [name for name in task.images.classes if name not in task.images.present]:
+        wanted = [name for name in task.images.classes if not name.startswith(RETIRED)]
+        if absent := [name for name in wanted if name not in task.images.present]:
             raise DataError(
                 f"joint retrains from scratch, so it needs the old images too, and has none of: {some(absent)}. "
                 "Offer every class at once, or choose a continual method."

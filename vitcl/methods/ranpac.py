@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from ..data.augmentation import Batch, mirror_half
+from ..data.imageset import ImageSet
 from ..errors import DataError
 from .frozen import Frozen
 from .method import Task
@@ -50,8 +51,17 @@ class RanPAC(Frozen, name="ranpac", uses=[RidgeSettings], recipe="ranpac.yaml"):
     def learn(self, task: Task) -> Iterator[Stage]:
         if schedule := self.schedule(task):
             yield self._adaptation(task, schedule)
-        rows = self.cached_features(task.images)
-        self.ridge.learn(torch.cat([batch.cpu() for batch in rows.in_order()]), rows.labels)
+        self.ridge.learn(*self._features(task.images))
+
+    def refit(self, features: Tensor, labels: Tensor, classes: int, fresh: Tensor) -> None:
+        self.ridge.refit(features, labels, classes, fresh)
+
+    def unlearn(self, images: ImageSet) -> None:
+        self.ridge.unlearn(*self._features(images))
+
+    def _features(self, images: ImageSet) -> tuple[Tensor, Tensor]:
+        rows = self.cached_features(images)
+        return torch.cat([batch.cpu() for batch in rows.in_order()]), rows.labels
 
     def schedule(self, task: Task) -> Schedule | None:
         adapting = self.adapter and task.index == 0

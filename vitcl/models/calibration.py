@@ -39,5 +39,9 @@ class Temperature(nn.Module):
         self.losses = self.losses * (100 / (100 + rows)) + new.to(self.losses) * (rows / len(labels))
         self.factor = factors[(self.losses.cpu() + 2 * steps**2).argmin()].to(self.factor)
 
+    def restart(self, start: float) -> None:
+        """Forget all evidence, and begin again from `start`."""
+        self.start, self.losses, self.factor = start, torch.zeros_like(self.losses), self.factor.new_tensor(start)
+
     def forward(self, scores: Tensor) -> Tensor:
         return scores * self.factor

@@ -8,7 +8,7 @@ __all__ = ['RidgeSettings', 'evidence_loss', 'RandomRidge']
 # %% ../../nbs/models/13_ridge.ipynb #bd364afa
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import partial
 from typing import Literal
 
 import torch
@@ -35,44 +35,71 @@ class RidgeSettings(Settings):
         return ridge
 
 
+def _exact(tensor: Tensor) -> Tensor:
+    """In float64, on a device that has it."""
+    return (tensor.cpu() if tensor.is_mps else tensor).double()
+
+
 def _factor(gram: Tensor, penalty: float) -> Tensor | None:
-    """The Cholesky factor of G + λI, unless rounding has left that without one."""
+    """The Cholesky factor of G + λI, unless rounding has left that without one. It reads the lower triangle."""
     shifted = gram.clone()
     shifted.diagonal().add_(penalty)
     factor, failed = torch.linalg.cholesky_ex(shifted)
     return None if failed else factor
 
 
-def evidence_loss(gram: Tensor, sums: Tensor, count: int, penalty: float) -> float:
-    """The negative log evidence for `penalty`, up to a scale and a constant."""
-    if (factor := _factor(gram, penalty)) is None:
-        return math.inf
+def _required(factor: Tensor | None, penalty: float) -> Tensor:
+    if factor is None:
+        raise SettingsError(f"ridge={penalty:g} is too small for these features. Raise it, or set ridge=evidence.")
+    return factor
+
+
+def _variance(mean_square: float, square_of_mean: float) -> float:
+    """The total variance of h, which is the unit of λ. It is never zero."""
+    return max(mean_square - square_of_mean, mean_square / 1000) or 1
+
+
+def _evidence(sums: Tensor, count: int, factor: Tensor, penalty: float) -> float:
     explained = torch.linalg.solve_triangular(factor, sums, upper=False).square().sum().item()
-    log_determinant = 2 * factor.diagonal().log().sum().item() - len(gram) * math.log(penalty)
+    log_determinant = 2 * factor.diagonal().log().sum().item() - len(factor) * math.log(penalty)
     return float(math.log(max(count - explained, 1e-12)) + log_determinant / count)
 
 
-def _holdout_loss(gram: Tensor, sums: Tensor, hidden: Tensor, targets: Tensor) -> Callable[[float], float]:
-    gram, sums = gram.addmm(hidden.T, hidden, alpha=-1), sums - hidden.T @ targets
-
-    def loss(penalty: float) -> float:
-        if (factor := _factor(gram, penalty)) is None:
-            return math.inf
-        return (hidden @ torch.cholesky_solve(sums, factor) - targets).square().sum().item()
-
-    return loss
+def evidence_loss(gram: Tensor, sums: Tensor, count: int, penalty: float) -> float:
+    """The negative log evidence for `penalty`, up to a scale and a constant."""
+    return math.inf if (factor := _factor(gram, penalty)) is None else _evidence(sums, count, factor, penalty)
 
 
-def _descend(loss: Callable[[float], float], unit: float, highest: int) -> float:
-    at = cache(lambda step: loss(unit * 10 ** (step / 2)))
-    step = -1
+def _dual_evidence(targets: Tensor, factor: Tensor, penalty: float) -> float:
+    """The same loss, from the factor of K = HHᵀ and the one-hot labels."""
+    unexplained = torch.linalg.solve_triangular(factor, targets, upper=False).square().sum().item()
+    return float(math.log(unexplained) + 2 * factor.diagonal().log().mean().item())
+
+
+def _holdout(held: Tensor, targets: Tensor, fitted: Tensor, factor: Tensor, penalty: float) -> float:
+    """The squared error on the `held` rows, of the solution for the right-hand side `fitted`."""
+    return (held @ torch.cholesky_solve(fitted, factor) - targets).square().sum().item()
+
+
+def _descend(
+    gram: Tensor, loss: Callable[[Tensor, float], float], unit: float, highest: int
+) -> tuple[float, Tensor | None]:
+    """The λ at which walking downhill ends, and its factor."""
+
+    def at(step: int) -> tuple[float, float, Tensor | None]:
+        factor = _factor(gram, penalty := unit * 10 ** (step / 2))
+        return math.inf if factor is None else loss(factor, penalty), penalty, factor
+
+    step, best = -1, at(-1)
     for direction in (-1, 1):
-        while -6 <= step + direction <= highest and at(step + direction) < at(step):
-            step += direction
-    return float(unit * 10 ** (step / 2))
+        while -6 <= step + direction <= highest and (tried := at(step + direction))[0] < best[0]:
+            step, best = step + direction, tried
+        if step != -1:
+            break
+    return best[1:]
 
 # %% ../../nbs/models/13_ridge.ipynb #89a7bf2e
-_CALIBRATION_ROWS, _BALANCE, _CHUNK = 500, 0.6, 1024
+_CALIBRATION_ROWS, _BALANCE, _CHUNK, _SHARPNESS = 500, 0.6, 1024, 18
 
 
 class RandomRidge(nn.Module):
@@ -117,34 +144,106 @@ class RandomRidge(nn.Module):
 
     def learn(self, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Add rows of any classes, and solve again. Gives some of the rows' positions, and their held-out outputs."""
-        gram = self._accumulate(features, labels)
-        sums, counts, rows = self.sums.cpu().double(), self.counts.cpu(), torch.randperm(len(labels))
+        rows, held_out, _ = self._solve(
+            self._accumulate(features, labels), features, labels, torch.randperm(len(labels))
+        )
+        self.temperature.fit(held_out, labels[rows])
+        return rows, held_out
 
-        def dense(rows: Tensor) -> tuple[Tensor, Tensor]:
-            return self.hidden(features[rows]).cpu().double(), nn.functional.one_hot(labels[rows], len(counts)).double()
+    def unlearn(self, features: Tensor, labels: Tensor) -> None:
+        """Take rows that were learned out of the sums. The next `learn` solves without them."""
+        self._accumulate(features, labels, sign=-1)
 
-        count = int(counts.sum())
-        square = gram.trace().item() / count
-        unit = max(square - (sums.sum(1) / count).square().sum().item(), square / 1000) or 1  # the variance of h
-        if self.rule == "holdout" and len(rows) >= 5:
-            penalty = _descend(_holdout_loss(gram, sums, *dense(rows[: len(rows) // 5])), unit, highest=6)
+    def refit(self, features: Tensor, labels: Tensor, classes: int, fresh: Tensor) -> None:
+        """Become the classifier of exactly these rows. `fresh` marks those that the last fit did not have."""
+        dual, order = len(labels) < len(self.sums), torch.arange(len(labels))
+        if dual or not len(self.triangle) or self.counts.sum() != (~fresh).sum() or fresh.all():
+            fresh, self.triangle, self.counts = (
+                torch.ones_like(fresh),
+                self.sums.new_zeros(0),
+                self.counts.new_zeros(classes),
+            )
+            self.sums = self.sums.new_zeros(len(self.sums), 0 if dual else classes)
+        if dual:
+            rows, held_out, fitted = self._solve_dual(features, labels)
+        else:
+            rows, held_out, fitted = self._solve(
+                self._accumulate(features[fresh], labels[fresh]), features, labels, order
+            )
+        self.temperature.restart(_SHARPNESS / max(fitted, 0.1))
+        self.temperature.fit(held_out, labels[rows])
+
+    def _adopt(self, weight: Tensor, penalty: float) -> Tensor:
+        """Keep a solution, corrected for unequal classes. Gives each class's correction."""
+        counts = self.counts.to(weight.device)
+        balance: Tensor = (int(counts.sum()) / len(counts) / counts.clamp(min=1)) ** _BALANCE
+        self.weight, self.penalty = (weight * balance).to(self.weight).contiguous(), self.penalty.new_tensor(penalty)
+        return balance
+
+    def _choose(
+        self,
+        gram: Tensor,
+        unit: float,
+        evidence: Callable[[Tensor, float], float],
+        split: Callable[[int], tuple[Tensor, ...]],
+        rows: int,
+    ) -> tuple[float, Tensor]:
+        """λ, and its factor. `split` gives the matrix without so many first rows, and what `_holdout` needs."""
+        if self.rule == "holdout" and rows >= 5:
+            rest, held, targets, fitted = split(rows // 5)
+            penalty = _descend(rest, partial(_holdout, held, targets, fitted), unit, highest=6)[0]
         elif isinstance(self.rule, str):
-            penalty = _descend(lambda penalty: evidence_loss(gram, sums, count, penalty), unit, highest=0)
+            penalty, factor = _descend(gram, evidence, unit, highest=0)
+            return penalty, _required(factor, penalty)
         else:
             penalty = self.rule
-        if (factor := _factor(gram, penalty)) is None:
-            raise SettingsError(f"ridge={penalty:g} is too small for these features. Raise it, or set ridge=evidence.")
-        weight, balance = torch.cholesky_solve(sums, factor), (count / len(counts) / counts.clamp(min=1)) ** _BALANCE
-        self.weight, self.penalty = (weight * balance).to(self.weight).contiguous(), self.penalty.new_tensor(penalty)
+        return penalty, _required(_factor(gram, penalty), penalty)
+
+    def _solve_dual(self, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, float]:
+        """`_solve` through the rows' products with each other, which is less work with fewer rows than features."""
+        hidden, counts = self.hidden(features), labels.bincount(minlength=len(self.counts))
+        kernel = _exact(hidden.new_zeros(1)).new_zeros(len(labels), len(labels))
+        for start in range(0, len(labels), _CHUNK // 2):  # the lower triangle is enough
+            end = start + _CHUNK // 2
+            kernel[start:end, :end] = hidden[start:end] @ hidden[:end].T
+        targets, hidden = nn.functional.one_hot(labels, len(counts)).to(kernel), _exact(hidden)
+        unit = _variance(kernel.diagonal().mean().item(), hidden.mean(0).square().sum().item())
+
+        def split(held: int) -> tuple[Tensor, ...]:
+            return kernel[held:, held:], kernel[held:, :held].T, targets[:held], targets[held:]
+
+        penalty, factor = self._choose(kernel, unit, partial(_dual_evidence, targets), split, len(labels))
+        alpha, self.counts = torch.cholesky_solve(targets, factor), counts.to(self.counts)
+        balance = self._adopt(hidden.T @ alpha, penalty)
+        rows = (counts[labels] > 1).nonzero()[:_CALIBRATION_ROWS, 0]
+        columns = nn.functional.one_hot(rows, len(labels)).T.to(kernel)
+        inverse_diagonal = torch.linalg.solve_triangular(factor, columns, upper=False).square().sum(0)[:, None]
+        held_out = ((targets[rows] - alpha[rows] / inverse_diagonal) * balance).float().cpu()
+        return rows, held_out, 1 - penalty * (alpha * targets).sum().item() / len(labels)
+
+    def _solve(self, gram: Tensor, features: Tensor, labels: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, float]:
+        """Set the weights. Gives the first of `rows`, their held-out outputs, and the mean fitted output of a label."""
+        sums, counts = _exact(self.sums), self.counts.cpu()
+
+        def dense(rows: Tensor) -> tuple[Tensor, Tensor]:
+            return _exact(self.hidden(features[rows])), nn.functional.one_hot(labels[rows], len(counts)).to(sums)
+
+        def split(held: int) -> tuple[Tensor, ...]:
+            hidden, targets = dense(rows[:held])
+            return gram.addmm(hidden.T, hidden, alpha=-1), hidden, targets, sums - hidden.T @ targets
+
+        count = int(counts.sum())
+        unit = _variance(gram.trace().item() / count, (sums.sum(1) / count).square().sum().item())
+        penalty, factor = self._choose(gram, unit, partial(_evidence, sums, count), split, len(rows))
+        balance = self._adopt(weight := torch.cholesky_solve(sums, factor), penalty)
 
         rows = rows[counts[labels[rows]] > 1][:_CALIBRATION_ROWS]  # leave out a class's only image, and it is unknown
         hidden, targets = dense(rows)
         leverage = torch.linalg.solve_triangular(factor, hidden.T, upper=False).square().sum(0)[:, None]
-        held_out = ((hidden @ weight - leverage * targets) / (1 - leverage).clamp(min=1e-9) * balance).float()
-        self.temperature.fit(held_out, labels[rows])
-        return rows, held_out
+        held_out = ((hidden @ weight - leverage * targets) / (1 - leverage).clamp(min=1e-9) * balance).float().cpu()
+        return rows, held_out, (weight * sums).sum().item() / count
 
-    def _accumulate(self, features: Tensor, labels: Tensor) -> Tensor:
+    def _accumulate(self, features: Tensor, labels: Tensor, sign: int = 1) -> Tensor:
         """Add to G, Q and the counts, and give the whole of G in float64. Several processes share the rows."""
         width, device, group = len(self.sums), self.sums.device, world()
         gram, sums = self.sums.new_zeros(width, width), self.sums.new_zeros(self.sums.shape)
@@ -153,13 +252,13 @@ class RandomRidge(nn.Module):
             gram.masked_scatter_(upper, self.triangle)
         for rows in torch.arange(len(labels))[group.rank :: group.size].split(_CHUNK):
             hidden = self.hidden(features[rows])
-            gram.addmm_(hidden.T, hidden)
+            gram.addmm_(hidden.T, hidden, alpha=sign)
             if sums.shape[1] > _CHUNK:  # the product below would cost rows × classes, nearly all of it on zeros
                 present, places = labels[rows].unique(return_inverse=True)
                 sums[:, present] += hidden.T @ nn.functional.one_hot(places).to(hidden)
             else:
                 sums.addmm_(hidden.T, nn.functional.one_hot(labels[rows], sums.shape[1]).to(hidden))
         gram = group.sum(gram)
-        self.triangle, self.sums = gram.masked_select(upper), self.sums + group.sum(sums)
-        self.counts = self.counts + labels.bincount(minlength=len(self.counts)).to(device)
-        return gram.where(upper, gram.T).cpu().double()
+        self.triangle, self.sums = gram.masked_select(upper), self.sums + sign * group.sum(sums)
+        self.counts = self.counts + sign * labels.bincount(minlength=len(self.counts)).to(device)
+        return _exact(gram.where(upper, gram.T))

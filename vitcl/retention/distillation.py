@@ -116,7 +116,8 @@ class Objective:
         self, settings: DistillationSettings, images: ImageSet, teacher: Teacher | None, device: torch.device
     ) -> None:
         self.settings, self.teacher = settings, teacher
-        self.counts = torch.tensor(images.counts, dtype=torch.float32, device=device)
+        counts = images.counts.clip(min=1)  # a removed class keeps its output, and has no images
+        self.counts = torch.tensor(counts, dtype=torch.float32, device=device)
 
     def __call__(self, logits: Tensor, batch: Batch) -> dict[str, Tensor]:
         """The weighted terms of the loss, given the student's logits for the batch."""

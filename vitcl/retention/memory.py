@@ -95,6 +95,12 @@ class ReplayMemory(nn.Module):
                 old = nn.functional.pad(old, (0, new.shape[-1] - old.shape[-1]), value=torch.finfo(new.dtype).min)
             self.register_buffer(_DATA + name, torch.cat([old, new.detach().cpu()])[order].to(device))
 
+    def forget(self, labels: Sequence[int]) -> None:
+        """Delete the exemplars of these classes, and the data that is kept with them."""
+        kept = ~torch.isin(self.labels, self.labels.new_tensor(labels))
+        for name, rows in list(self.named_buffers()):
+            setattr(self, name, rows[kept])
+
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *more: Any) -> None:
         for key in (key for key in state if key.startswith(prefix + _DATA)):
             self.register_buffer(key.removeprefix(prefix), torch.empty_like(state[key], device=self.labels.device))

@@ -109,7 +109,7 @@ class Experiment:
 
     def learner(self) -> Learner:
         """A fresh learner."""
-        return Learner(self.method, **self.learner_settings())
+        return Learner(self.method, **{"keep_features": False} | self.learner_settings())
 
     def tasks(self, scenario: Scenario) -> list[Task]:
         """The tasks of `scenario`, as the method will meet them."""

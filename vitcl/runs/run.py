@@ -101,7 +101,7 @@ class _Training:
 
     def write_task(self) -> None:
         self.state.save(self.folder)
-        self.learner.save(self.folder / MODEL)
+        self.learner.save(self.folder / MODEL, history=False)
         (self.folder / CHECKPOINT).unlink(missing_ok=True)
 
     def write_results(self) -> None:
