@@ -56,6 +56,12 @@ def first_stage(learner, images):
     return next(learner.method.learn(task))
 
 
+def second_stage(digits, settings):
+    """A method and the first stage of its second task, which has every term of the loss."""
+    learner = vitcl.Learner(**settings).learn(lesson(digits, "01"), progress=False)
+    return learner.method, first_stage(learner, lesson(digits, "0123" if learner.method.cumulative else "23"))
+
+
 def real_backbone(name, size=None):
     try:
         return Backbone.open(name, size)

@@ -1,33 +1,25 @@
 """The GPU path: on a GPU if there is one, and as far as can be without."""
 
+from copy import deepcopy
 from unittest.mock import Mock
 
 import pytest
 import torch
-from helpers import FEW, FROM_SCRATCH, RIVALS, ROOT, first_stage, lesson, stop_at, tiny_learner, tiny_run
+from helpers import FEW, FROM_SCRATCH, RIVALS, ROOT, lesson, second_stage, stop_at, tiny_learner, tiny_run
 
 import vitcl
 from vitcl.methods.method import next_task
+from vitcl.models.ridge import RandomRidge, RidgeSettings
 from vitcl.system.devices import Runtime, to_device
-from vitcl.system.processes import Group, parts_of
-from vitcl.training.loop import _training
+from vitcl.training.loop import in_training
 from vitcl.training.step import Stepper
 
-gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+gpu = pytest.mark.gpu
 TRAINED = [*FROM_SCRATCH, "fcl-vit"]
 
 
-def second_stage(digits, settings):
-    """A method and the first stage of its second task, which has every term of the loss."""
-    learner = vitcl.Learner(**settings).learn(lesson(digits, "01"), progress=False)
-    return learner.method, first_stage(learner, lesson(digits, "0123" if learner.method.cumulative else "23"))
-
-
-def step(stepper, limit=None):
-    stage, rows = stepper.stage, torch.arange(0, len(stepper.stage.rows.labels), 3)
-    parts = parts_of(len(rows), Group(), limit)
-    inputs = stage.rows.batches([rows[part.positions] for part in parts])
-    return stepper(rows, parts, inputs, 1e-3, [0])
+def step(stepper):
+    return stepper(next(stepper.feed([torch.arange(0, len(stepper.stage.rows.labels), 3)], 0, [0])), 1e-3, [0])
 
 
 @pytest.mark.parametrize(
@@ -38,11 +30,11 @@ def test_a_step_never_reads_a_value_from_the_device(digits, method, scale):
     learner = tiny_learner(method, scale=scale, backbone="convit").learn(lesson(digits, "01"))
     model, task = learner.method, next_task(learner.tasks, lesson(digits, "23"))
     learner._grow(["2", "3"])
-    model.runtime = Runtime(torch.device("meta"))
+    model.runtime = Runtime(torch.device("meta"), micro_batch=10)
     for child in set(model.children()) - {getattr(model, "memory", None)}:
         child.to("meta")
     stepper = Stepper(model, model.main_stage(task) if method in RIVALS else next(model.learn(task)), model.runtime)
-    assert all(term.is_meta for term in step(stepper, limit=10).values())
+    assert all(term.is_meta for term in step(stepper).values())
     assert sum(len(optimizer.state) for optimizer in stepper.optimizers) == len(stepper.stage.parameters())
 
 
@@ -52,41 +44,6 @@ def test_fcl_vits_step_never_reads_a_value_from_the_device(digits, tiny_settings
     stage = method.to("meta")._stage(next_task([["0", "1"]], lesson(digits, "23")), stage.rows)
     sum((terms := stage.loss(batch)).values()).backward()
     assert list(terms) == ["classification", "ewc"] and method.heads[-1].weight.grad.is_meta
-
-
-@pytest.mark.parametrize(
-    ("method", "more"),
-    [
-        ("finetune", {"attention": "vanilla"}),
-        ("icarl", {"loss": "sigmoid", "distill_rows": "old"}),
-        ("dytox+", {"attention": "gpsa"}),
-        ("fcl-vit", {"dropout": 0}),
-        ("ucir", {}),
-        ("podnet", {}),
-    ],
-)
-def test_the_loss_compiles_into_one_graph_with_the_same_value(digits, tiny_settings, method, more):
-    model, stage = second_stage(digits, tiny_settings(method) | more)
-    labels = stage.rows.labels
-    (part,) = parts_of(len(labels), Group())
-    batch = Stepper(model, stage, model.runtime).prepare(
-        part.positions, part, next(stage.rows.batches([part.positions])), [0]
-    )
-    torch.compiler.reset()
-    with _training(model, stage):
-        with torch.no_grad():
-            for parameter in stage.parameters():
-                parameter.add_(0.05 * torch.randn_like(parameter))  # away from the teacher and the anchor
-        compiled = torch.compile(stage.loss, fullgraph=True, backend="eager")
-        torch.testing.assert_close(compiled(batch), stage.loss(batch))
-
-
-@pytest.mark.slow
-def test_the_compile_setting_compiles_every_stage(monkeypatch):
-    graphs, compile = [], torch.compile
-    monkeypatch.setattr(torch, "compile", lambda f: compile(f, backend=lambda graph, _: graphs.append(graph) or graph))
-    compiled, plain = (tiny_run(str(flag), compile=flag, precision="fp32").history for flag in (True, False))
-    assert len(graphs) == 3 and compiled["loss"].tolist() == pytest.approx(plain["loss"].tolist(), rel=1e-3)
 
 
 def test_running_out_of_memory_says_what_to_lower_and_the_run_carries_on():
@@ -136,7 +93,7 @@ def test_a_run_moves_between_a_gpu_and_the_cpu(method, tiny_settings, digits):
 @pytest.mark.parametrize("method", FROM_SCRATCH)
 def test_a_step_on_a_gpu_never_waits_for_it(digits, tiny_settings, method):
     model, stage = second_stage(digits, tiny_settings(method) | {"device": "cuda", "scale": "paper"})
-    with _training(model, stage):
+    with in_training(model, stage):
         step(stepper := Stepper(model, stage, model.runtime))
         torch.cuda.set_sync_debug_mode("error")
         try:
@@ -155,3 +112,41 @@ def test_a_copy_is_non_blocking_only_to_cuda(name, non_blocking):
 
 def test_no_copy_is_non_blocking_whatever_the_device():
     assert [path.name for path in ROOT.glob("vitcl/**/*.py") if "non_blocking=True" in path.read_text("utf-8")] == []
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=gpu)])
+def test_tokens_that_fit_stay_on_the_device_and_are_the_cached_ones(digits, tiny_settings, monkeypatch, device):
+    method = vitcl.Learner(**tiny_settings("fcl-vit") | {"device": device}).method
+    rows, order = method.cached_features(lesson(digits, "01")), torch.randperm(24).split(7)
+    wanted, reads, get = list(rows.batches(order)), [], rows._shelf.get
+    monkeypatch.setattr(rows._shelf, "get", lambda keys: reads.append(keys) or get(keys))
+    for spare, expected in ((torch.cat(wanted).half().nbytes - 1, 4), (torch.cat(wanted).half().nbytes, 0)):
+        monkeypatch.setattr(Runtime, "spare_bytes", lambda self, spare=spare: spare)
+        rows.keep_on_device()
+        reads.clear()
+        assert all(map(torch.equal, rows.batches(order), wanted)) and len(reads) == expected
+
+
+def test_larger_batches_give_the_same_features_and_fisher_information(digits, tiny_settings, monkeypatch):
+    def learned(cache):
+        monkeypatch.setenv("VITCL_CACHE", cache)
+        learner, sizes = vitcl.Learner(**tiny_settings("fcl-vit"), precision="fp32"), []
+        learner.method.model.network.patch_embed.register_forward_hook(lambda _, x, y: sizes.append(len(y)))
+        return learner.learn(lesson(digits, "012", 100), progress=False).method.ewc.fisher, max(sizes)
+
+    wanted, small = learned("first")
+    monkeypatch.setattr(Runtime, "spare_bytes", lambda self: 2**34)
+    found, large = learned("second")
+    assert (small, large) == (32, 256) and (found - wanted).norm() < 1e-2 * wanted.norm()
+
+
+@gpu
+@pytest.mark.parametrize("rows", [40, 400])
+@pytest.mark.parametrize("rule", ["evidence", "holdout"])
+def test_the_ridge_on_a_gpu_is_the_ridge_on_the_cpu(rows, rule):
+    here = RandomRidge(12, RidgeSettings.resolve({"random_features": 64, "ridge": rule}))
+    there, labels = deepcopy(here).cuda(), torch.arange(rows) % 4
+    features = torch.randn(4, 12)[labels] + torch.randn(rows, 12)
+    for ridge in (here, there):
+        ridge.refit(features, labels, 4, torch.ones(rows, dtype=torch.bool))
+    torch.testing.assert_close(there.outputs(features).cpu(), here.outputs(features), atol=1e-3, rtol=0)

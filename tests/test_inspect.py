@@ -136,9 +136,9 @@ def test_a_file_replaced_after_its_check_cannot_poison_the_cache(tiny_settings, 
     with monkeypatch.context() as patch:
         patch.setenv("VITCL_CACHE", str(tmp_path / "other"))
         right = sums()
-    compute = features.FeatureRows._compute
+    compute = features.FeatureRows._begin
     with monkeypatch.context() as patch:
-        patch.setattr(features.FeatureRows, "_compute", lambda *a: tree("", {"owl/1.png": png(9)}) and compute(*a))
+        patch.setattr(features.FeatureRows, "_begin", lambda *a: tree("", {"owl/1.png": png(9)}) and compute(*a))
         assert not sums().equal(right)
     tree("owl/1.png")
     assert sums().equal(right)

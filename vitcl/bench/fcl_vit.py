@@ -25,7 +25,6 @@ from ..methods.fcl_vit import FCLViT
 from ..methods.method import Task
 from ..models.checkpoints import write_toy_checkpoint
 from ..retention.ewc import fisher_by_loop, fisher_information
-from ..system.processes import Group, parts_of
 from ..training.step import Stepper
 
 # %% ../../nbs/bench/03_fcl_vit.ipynb #c9cc5c91
@@ -51,7 +50,7 @@ def step(bench: Bench) -> Iterator[Row]:
     batch = bench.batch(8, 128)
     with _fcl_vit(bench, "ViT-B/16", batch) as (method, task):
         stage, inputs = next(method.learn(task)), next(method.inputs(task.images, batch))
-        parts = parts_of(batch, Group())
+        order = [torch.arange(batch)]
 
         def literal_loss(batch: object) -> dict[str, Tensor]:
             logits = method.heads[0](method.model.literal(inputs)[0])
@@ -59,12 +58,12 @@ def step(bench: Bench) -> Iterator[Row]:
 
         labels, network = stage.rows.labels.to(inputs.device), method.train().model.network
         fast, literal = (Stepper(method, s, method.runtime) for s in (stage, replace(stage, loss=literal_loss)))
-        r = next(stage.rows.batches([parts[0].positions]))
+        r = next(stage.rows.batches(order))
         with method.runtime.autocast():
             saved = [saved_megabytes(f, method, network) for f in (lambda: method.model(r), lambda: literal_loss(None))]
+        ready = next(literal.feed(order, 0, [0]))  # the literal form reads no cache
         times = bench.alternate(
-            lambda: fast(torch.arange(batch), parts, stage.rows.batches([parts[0].positions]), 1e-3, [0]),
-            lambda: literal(torch.arange(batch), parts, iter([r]), 1e-3, [0]),
+            lambda: fast(next(fast.feed(order, 0, [0])), 1e-3, [0]), lambda: literal(ready, 1e-3, [0])
         )
     notes = {"batch": batch, "saved MB": saved}
     yield speed_up("FCL-ViT training step, ViT-B/16", "the literal two passes", times, 6, **notes)

@@ -7,7 +7,7 @@ __all__ = ['AugmentationSettings', 'padded_crop', 'mirror_half', 'resized_crop',
 
 # %% ../../nbs/data/14_augmentation.ipynb #6354873b
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -63,8 +63,11 @@ class Batch:
     """What a loss sees: `inputs`, their `labels` (B,), and smoothed and mixed `targets` (B, classes).
 
     The labels stay on the CPU, so that a loss can pick rows by class without waiting for the device, unless the
-    loss is compiled. If these rows are only a part of their batch, `whole` has the labels of all of it.
+    update is recorded. If these rows are only a part of their batch, `whole` has the labels of all of it.
     `samples` (B,) says which of the stage's images these are, as positions among them. It lies where the labels do.
+
+    A recorded update needs fixed shapes. There, `room(label)` is a number of rows, half of them or all, that is enough
+    for those whose label is below `label`.
     """
 
     inputs: Tensor
@@ -72,6 +75,7 @@ class Batch:
     targets: Tensor
     whole: Tensor | None = None
     samples: Tensor | None = None
+    room: Callable[[int], int] | None = None
 
     def count_below(self, label: int) -> Tensor:
         """How many rows of the whole batch have a label below `label`."""

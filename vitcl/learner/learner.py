@@ -45,6 +45,7 @@ from ..retention.memory import ReplayMemory
 from ..settings import spell
 from ..system.devices import seeded
 from ..system.processes import world
+from ..system.threads import sharing_the_processor
 from ..training.checkpoints import Checkpoint
 from ..training.events import Callback
 from ..training.loop import Trainer
@@ -150,6 +151,7 @@ class Learner:
         if world().size > 1:  # unlike machines may have rounded differently
             restore(method, world().from_first(lambda: {k: v.cpu() for k, v in method.state_dict().items()}))
 
+    @sharing_the_processor()
     def _lesson(
         self,
         data: Data,

@@ -10,10 +10,11 @@ from typing import Any
 
 from torch import Tensor
 
-from ..data.decoding import AS_BENCHMARKED, Preprocessing
+from ..data.decoding import Preprocessing
 from ..errors import SettingsError
 from .keeping import KeepingSettings
 from .model_folder import Manifest
+from ..methods.authors import AS_RELEASED
 from ..methods.method import Method
 from ..methods.registry import find_method, refuse_foreign, saved_method
 from ..settings import spell
@@ -24,7 +25,7 @@ METHOD_FROM = "method_from"
 
 def reopened(manifest: Manifest, given: dict[str, Any]) -> dict[str, Any]:
     """The settings for a saved model, if those given change nothing that is part of it."""
-    saved, name = AS_BENCHMARKED | manifest.settings, str(manifest.settings.get("method"))
+    saved, name = AS_RELEASED | manifest.settings, str(manifest.settings.get("method"))
     keeping = {"keep_features": False} | manifest.keeping
     keeping |= {key: given[key] for key in KeepingSettings.model_fields if key in given and key not in saved}
     if KeepingSettings.resolve(keeping, drop_unused=True).keep_features != bool(manifest.keeping.get("keep_features")):

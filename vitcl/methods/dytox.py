@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ..data.augmentation import Batch
-from .finetune import Variant, variant_setting
+from .authors import AuthorsSettings
 from .method import Task, require_new
 from .replay import Replay
 from ..models.heads import TaskHeads
@@ -28,18 +28,18 @@ def merge_old(targets: Tensor, old_classes: int) -> Tensor:
     return torch.cat([targets[:, :old_classes].sum(1, keepdim=True), targets[:, old_classes:]], dim=1)
 
 # %% ../../nbs/methods/07_dytox.ipynb #588a1ec3
-class DyToxPlus(Replay, name="dytox+", uses=[DistillationSettings], recipe="dytox+.yaml"):
+class DyToxPlus(Replay, name="dytox+", uses=[DistillationSettings, AuthorsSettings], recipe="dytox+.yaml"):
     """Task tokens with rehearsal, distillation, a divergence head, mixup and label smoothing."""
 
     settings: Any
     backbone: TaskTokenViT
     backbone_: Literal["convit"] = setting("convit", "Task tokens need the ConViT.")
-    recipe: Variant = variant_setting()
     divergence_weight: float = setting(0.1, "The weight of the divergence head's loss.", ge=0)
 
     def build(self) -> None:
         self.backbone = TaskTokenViT(self.settings)
-        self.head = TaskHeads(self.backbone.dim)
+        self.backbone.class_block.drops_each_token = self.settings.follows_details
+        self.head = TaskHeads(self.backbone.dim, self.settings.follows_details)
         self.teacher: Teacher | None = None
         self.divergence: TaskHeads | None = None
 
@@ -51,7 +51,8 @@ class DyToxPlus(Replay, name="dytox+", uses=[DistillationSettings], recipe="dyto
     def learn(self, task: Task) -> Iterator[Stage]:
         settings, vit, device = self.settings, self.backbone, self.runtime.device
         if task.old_classes:
-            self.teacher, self.divergence = Teacher(self.network, task.old_classes, settings), TaskHeads(vit.dim)
+            self.teacher = Teacher(self.network, task.old_classes, settings)
+            self.divergence = TaskHeads(vit.dim, settings.follows_details)
             self.divergence.grow(1 + task.new_classes)
             self.divergence.to(device)
         yield self.main_stage(task)
@@ -65,7 +66,8 @@ class DyToxPlus(Replay, name="dytox+", uses=[DistillationSettings], recipe="dyto
                 return objective(self.network(batch.inputs), batch)
 
             schedule = self.schedule(task).constant(settings.finetune_epochs, settings.finetune_lr)
-            yield self.stage("finetune", exemplars, loss, [vit.class_block, vit.tokens, self.head], schedule)
+            parts, noisy = [vit.class_block, vit.tokens, self.head], [vit] * settings.follows_details
+            yield self.stage("finetune", exemplars, loss, parts, schedule, in_training_mode=noisy)
 
     def trained(self) -> Parts:
         vit = self.backbone

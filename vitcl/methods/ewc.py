@@ -16,7 +16,7 @@ from .lwf import within_task
 from .method import Task, require_separate
 from .scratch import FromScratch
 from ..models.heads import SharedHead
-from ..retention.ewc import EWC, fisher_information
+from ..retention.ewc import EWC, fisher_batch, fisher_information
 from ..settings import setting
 from ..training.stage import Loss, Parts, Stage
 
@@ -55,7 +55,8 @@ class WholeEWC(FromScratch, name="ewc", recipe="ewc.yaml"):
         if not self.ewc_lambda:
             return
         sample = task.images.take(torch.randperm(len(task.images))[: self.fisher_samples])
-        fisher = fisher_information(self.shared.append(self.head.tasks[-1]), self.inputs(sample, 16))
+        batches = self.inputs(sample, fisher_batch(self.shared, self.runtime, least=16))
+        fisher = fisher_information(self.shared.append(self.head.tasks[-1]), batches)
         self.ewc.consolidate(self.shared, fisher, normalize=True)
 
     def check(self, task: Task) -> None:

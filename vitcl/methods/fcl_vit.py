@@ -20,7 +20,7 @@ from ..models.calibration import Temperature
 from ..models.fcl_vit import TwoPhase
 from ..models.ridge import RandomRidge, RidgeSettings
 from ..retention.drift import DriftingMeans
-from ..retention.ewc import EWC, fisher_information
+from ..retention.ewc import EWC, fisher_batch, fisher_information
 from ..settings import setting
 from ..system.devices import compile_setting, to_device
 from ..training.features import FeatureRows
@@ -88,6 +88,7 @@ class FCLViT(Frozen, name="fcl-vit", uses=[RidgeSettings], recipe="fcl-vit.yaml"
 
     def learn(self, task: Task) -> Iterator[Stage]:
         rows = self.cached_features(task.images)
+        rows.keep_on_device()
         before = self._z(rows) if task.old_classes else None
         yield self._stage(task, rows)
         self.folded = self.model.folded()
@@ -119,7 +120,7 @@ class FCLViT(Frozen, name="fcl-vit", uses=[RidgeSettings], recipe="fcl-vit.yaml"
 
     def _consolidate(self, rows: FeatureRows) -> None:
         sample = torch.randperm(len(rows.labels))[: self.fisher_samples]
-        batches = rows.batches(sample.split(self.runtime.at_most(8)))
+        batches = rows.batches(sample.split(fisher_batch(self.model, self.runtime, least=8)))
         fisher = fisher_information(nn.Sequential(self.model, self.heads[-1]), batches)
         of_tsbs = {name: fisher[f"0.{name}"] for name, _ in self.model.named_parameters()}
         self.ewc.consolidate(self.model, of_tsbs, normalize=self.fisher == "normalized")

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from torch import Tensor
 
 from ..data.imageset import ImageSet
-from .finetune import Variant, variant_setting
+from .authors import AuthorsSettings
 from .method import Task
 from .replay import Replay
 from ..models.heads import NearestMean, TaskHeads
@@ -21,11 +21,10 @@ from ..settings import setting
 from ..training.stage import Loss, Parts, Stage
 
 # %% ../../nbs/methods/06_icarl.ipynb #d6130714
-class ICaRL(Replay, name="icarl", uses=[DistillationSettings], recipe="icarl.yaml"):
+class ICaRL(Replay, name="icarl", uses=[DistillationSettings, AuthorsSettings], recipe="icarl.yaml"):
     """Rehearsal and distillation, classifying by the nearest mean of exemplars."""
 
     settings: Any
-    recipe: Variant = variant_setting()
     classifier: Literal["nearest-mean", "linear"] = setting("nearest-mean", "The classifier that predicts.")
     head_: Literal["shared", "per-task"] = setting(
         "shared", "One norm and a head that all trains, or a norm and head for each task with the old ones frozen."
@@ -34,7 +33,7 @@ class ICaRL(Replay, name="icarl", uses=[DistillationSettings], recipe="icarl.yam
     def build(self) -> None:
         super().build()
         if self.head_ == "per-task":
-            self.head = TaskHeads(self.backbone.dim)
+            self.head = TaskHeads(self.backbone.dim, self.settings.follows_details)
         self.nearest = NearestMean()
         self.teacher: Teacher | None = None
 
@@ -47,7 +46,11 @@ class ICaRL(Replay, name="icarl", uses=[DistillationSettings], recipe="icarl.yam
             exemplars = self.exemplars(task.images.classes)
             loss = self.distilled(exemplars, self.teacher if settings.distill_finetune else None)
             schedule = self.schedule(task).constant(settings.finetune_epochs, settings.finetune_lr)
-            yield self.stage("finetune", exemplars, loss, [*getattr(self.backbone, "tokens", ()), self.head], schedule)
+            parts, noisy = (
+                [*getattr(self.backbone, "tokens", ()), self.head],
+                [self.backbone] * settings.follows_details,
+            )
+            yield self.stage("finetune", exemplars, loss, parts, schedule, in_training_mode=noisy)
         self.fit_means(self.nearest, task)
         self.teacher = None
 

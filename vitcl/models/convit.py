@@ -18,6 +18,7 @@ from ..layers.class_attention import ClassAttention
 from ..layers.gpsa import GatedPositionalAttention
 from ..layers.lpa import LAMBDA_INIT, LocalityPreservedAttention
 from ..settings import Settings, setting, spell
+from ..system.graphs import blocks_are_compiled, call_compiled
 
 # %% ../../nbs/models/01_convit.ipynb #5a409273
 _CONVIT = {"backbone": ("convit",)}
@@ -90,6 +91,12 @@ class ConViTSettings(Settings):
         return "A ConViT with " + " ".join(f"{key}={spell(getattr(self, key))}" for key in keys)
 
 # %% ../../nbs/models/01_convit.ipynb #9cde960a
+def _scaled_block(block: "Block", x: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    x = x + first * block.attn(block.norm1(x))
+    output: Tensor = x + second * block.mlp(block.norm2(x))
+    return output
+
+
 class Block(nn.Module):
     """Attention and an MLP, each on a residual branch."""
 
@@ -100,6 +107,8 @@ class Block(nn.Module):
         self.drop_path = DropPath(drop_path)
 
     def forward(self, x: Tensor) -> Tensor:
+        if blocks_are_compiled():
+            return call_compiled(_scaled_block, self, x, *(self.drop_path(x.new_ones(len(x), 1, 1)) for _ in range(2)))
         return self.finish(x, self.attn(self.norm1(x)))
 
     def finish(self, x: Tensor, attended: Tensor) -> Tensor:
@@ -111,8 +120,13 @@ class Block(nn.Module):
 class ClassBlock(Block):
     """Updates the first `tokens` rows of (B, tokens + N, dim), and returns those alone."""
 
+    drops_each_token = False  # whether drop path is drawn for each token, or once for an image
+
     def forward(self, x: Tensor, tokens: int = 1) -> Tensor:
-        return self.finish(x[:, :tokens], self.attn(self.norm1(x), tokens))
+        own, attended = x[:, :tokens], self.attn(self.norm1(x), tokens)
+        if self.drops_each_token:
+            return self.finish(own.flatten(0, 1), attended.flatten(0, 1)).unflatten(0, (-1, tokens))
+        return self.finish(own, attended)
 
 # %% ../../nbs/models/01_convit.ipynb #43f9ae57
 def _attention(settings: ConViTSettings, layer: int) -> SelfAttention:

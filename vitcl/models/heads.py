@@ -51,8 +51,14 @@ class SharedHead(Head):
 class TaskHeads(Head):
     """Given one token's features, every head reads them. Given a token a task, each reads its own."""
 
+    def __init__(self, dim: int, torch_start: bool = False) -> None:
+        """With `torch_start`, a linear layer keeps PyTorch's initial weights, in place of a ViT's."""
+        super().__init__(dim)
+        self.torch_start = torch_start
+
     def layer(self, classes: int) -> nn.Module:
-        return nn.Sequential(nn.LayerNorm(self.dim), nn.Linear(self.dim, classes)).apply(init_linear)
+        head = nn.Sequential(nn.LayerNorm(self.dim), nn.Linear(self.dim, classes))
+        return head if self.torch_start else head.apply(init_linear)
 
     def learning(self) -> nn.Module:
         return self.tasks[-1]

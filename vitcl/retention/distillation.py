@@ -91,17 +91,20 @@ class Teacher:
             return {"classification": each[:, old:].sum(), "distillation": each[:, :old].sum()}
         limit = old if settings.distill_rows == "old" else logits.shape[1]  # rows with a label below it are distilled
         temperature = 1 if settings.loss == "sigmoid" else settings.temperature
-        total = self._divergence(batch.inputs, logits[:, :old], batch.labels < limit, temperature)
+        total = self._divergence(batch, logits[:, :old], limit, temperature)
         mean = batch.mean_below(limit, total)
         if settings.loss == "sigmoid":
             w, distilling = old / logits.shape[1], batch.count_below(limit) > 0
             return {"classification": classification - w * classification * distilling, "distillation": w * mean / old}
         return {"classification": classification, "distillation": settings.distill_weight * temperature**2 * mean}
 
-    def _divergence(self, inputs: Tensor, student: Tensor, chosen: Tensor, temperature: float) -> Tensor:
-        """The sum over the `chosen` rows."""
-        if torch.compiler.is_compiling():
-            return (divergence_from(self.network(inputs)[:, : self.old_classes], student, temperature) * chosen).sum()
+    def _divergence(self, batch: Batch, student: Tensor, limit: int, temperature: float) -> Tensor:
+        """The sum over the rows whose label is below `limit`."""
+        inputs, chosen = batch.inputs, batch.labels < limit
+        if batch.room:
+            rows = batch.labels.argsort(stable=True)[: batch.room(limit)]
+            teacher = self.network(inputs[rows])[:, : self.old_classes]
+            return (divergence_from(teacher, student.index_select(0, rows), temperature) * chosen[rows]).sum()
         if not chosen.all():
             rows = to_device(chosen.nonzero()[:, 0], student.device)
             inputs, student = inputs[rows], student[rows]

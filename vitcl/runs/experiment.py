@@ -22,6 +22,7 @@ from ..data.scenarios import Scenario, ScenarioSettings, build_scenario
 from ..data.sources import NAMED, ReadingSettings, open_source, require_used
 from ..errors import SettingsError
 from ..learner.learner import Learner
+from ..methods.authors import AS_RELEASED
 from ..methods.method import Method, Task, next_task
 from ..methods.recipes import combine
 from ..methods.registry import find_method, refuse_foreign
@@ -73,9 +74,10 @@ class Experiment:
     def own_data(self) -> bool:
         return not set(self.sources) <= set(NAMED)
 
-    def as_benchmarked(self) -> "Experiment":
-        """This experiment with the benchmarks' way of seeing images, in as far as the user has not chosen one."""
-        update = {key: value for key, value in AS_BENCHMARKED.items() if key not in self.settings.model_fields_set}
+    def unless_given(self, values: Mapping[str, Any]) -> "Experiment":
+        """This experiment with those of these values that it has settings for, and that the user has not chosen."""
+        open_keys = type(self.settings).model_fields.keys() - self.settings.model_fields_set
+        update = {key: value for key, value in values.items() if key in open_keys}
         return replace(self, settings=self.settings.model_copy(update=update)) if update else self
 
     def identity(self) -> dict[str, Any]:
@@ -87,7 +89,7 @@ class Experiment:
         """How the experiment with the `stored` settings differs from this one."""
         if stored.get("method") != self.method.name:
             return [f"method: {stored.get('method')} there, {self.method.name} here"]
-        settings = type(self.settings).resolve({**AS_BENCHMARKED, **stored}, drop_unused=True)
+        settings = type(self.settings).resolve({**AS_RELEASED, **stored}, drop_unused=True)
         theirs = Experiment(self.method, settings).identity()
         ours = self.identity()
         shared = [key for key in ours if key in theirs]
@@ -95,7 +97,7 @@ class Experiment:
 
     def name(self) -> str:
         """A folder name that is the same for the same experiment, and differs between experiments."""
-        usual = PixelSettings().model_dump() | ({} if self.own_data else AS_BENCHMARKED)
+        usual = PixelSettings().model_dump() | {"authors_details": True} | ({} if self.own_data else AS_BENCHMARKED)
         chosen = {key: value for key, value in self.identity().items() if (key, value) not in usual.items()}
         known_by = [chosen, self.scenario.fingerprint if self.own_data else None]
         digest = hashlib.sha256(json.dumps(known_by, sort_keys=True).encode()).hexdigest()[:8]
@@ -134,4 +136,4 @@ def resolve_run(given: Mapping[str, Any], *, drop_unused: bool = False) -> Exper
     settings = schema.resolve(given, drop_unused=drop_unused)
     Runtime.choose(settings)
     experiment = Experiment(method, settings, objects)
-    return experiment if experiment.own_data else experiment.as_benchmarked()
+    return experiment if experiment.own_data else experiment.unless_given(AS_BENCHMARKED)

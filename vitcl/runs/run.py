@@ -20,12 +20,13 @@ from ..methods.scoring import explaining_memory
 from .experiment import Experiment, resolve_run
 from .measuring import accuracies, conclude, headline, measure, samples
 from .result import CHECKPOINT, HISTORY, MODEL, REPORT, SAMPLES, TENSORBOARD, Result
-from .run_state import began_with_a_crop, finished, resumed, tidy, unfinished
+from .run_state import begun_as_released, finished, resumed, tidy, unfinished
 from ..system.durations import duration
 from ..system.files import locked, write
 from ..system.processes import joined, world
 from ..system.signals import exiting_cleanly
 from ..system.terminal import printable
+from ..system.threads import sharing_the_processor
 from ..training.checkpoints import Checkpoint
 from ..training.events import Callback, TaskDone
 from ..training.logs import History, TensorBoard, require_tensorboard
@@ -115,9 +116,8 @@ def execute(
 ) -> Result:
     """Bring the run in `folder` to its end."""
     with exiting_cleanly():
-        with joined(experiment.settings.device) as group, ExitStack() as stack:
-            if experiment.own_data and group.from_first(lambda: began_with_a_crop(folder)):
-                experiment = experiment.as_benchmarked()
+        with joined(experiment.settings.device) as group, sharing_the_processor(), ExitStack() as stack:
+            experiment = experiment.unless_given(group.from_first(lambda: begun_as_released(folder)))
             if group.from_first(lambda: finished(experiment, folder)) is None:
                 if experiment.settings.tensorboard:
                     require_tensorboard()

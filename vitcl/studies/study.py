@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from ..data.decoding import AS_BENCHMARKED
+from ..methods.authors import AS_RELEASED
 from ..methods.registry import import_path
 from ..runs.experiment import Experiment
 from ..runs.result import NOTEBOOK, REPORT, RESULTS, STATE
@@ -85,8 +85,8 @@ def run_study(study: Study, overrides: Mapping[str, Any], out: Path, runs: Path,
     claim_study_folder(out)
     for index, job in enumerate(jobs):
         settings = job.experiment.settings.in_effect() | {"method": import_path(job.experiment.method)}
-        for key in AS_BENCHMARKED.keys() - job.experiment.settings.model_fields_set:
-            del settings[key]  # so that a run that was begun in format 1 goes on as it began
+        for key in AS_RELEASED.keys() - job.experiment.settings.model_fields_set:
+            settings.pop(key, None)  # so that a run that was begun in format 1 goes on as it began
         order = Order(settings, job.folder, f"[{index + 1}/{len(jobs)}]", job.label)
         if job.state == "finished" and (job.folder / REPORT).exists():
             print(f"{order.tag} {job.label}: already finished", file=sys.stderr)

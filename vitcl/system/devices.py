@@ -45,7 +45,9 @@ class DeviceSettings(Settings):
 
 def compile_setting(**conditions: Any) -> Any:
     """Declares `compile`, for a method that takes optimiser steps."""
-    return setting(False, "Compile the loss with torch.compile, once a stage.", incidental=True, **conditions)
+    return setting(
+        False, "Compile ConViT's blocks, and on CUDA replay each update as a graph.", incidental=True, **conditions
+    )
 
 
 def _choose_device(name: str) -> torch.device:
@@ -113,6 +115,17 @@ class Runtime:
     def at_most(self, batch_size: int) -> int:
         """`batch_size`, or as many images as the device may take at once."""
         return min(batch_size, self.micro_batch or batch_size)
+
+    def spare_bytes(self) -> int:
+        """How much of a GPU's memory one large thing may take: a quarter of what is free. It is 0 on other devices."""
+        if self.device.type != "cuda":
+            return 0
+        idle = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
+        return (torch.cuda.mem_get_info(self.device)[0] + idle) // 4
+
+    def fitting(self, least: int, most: int, bytes_each: int) -> int:
+        """A batch size from `least` to `most`, as the spare memory allows. All processes get the same."""
+        return self.at_most(min(world().gather([min(most, max(least, self.spare_bytes() // bytes_each))])))
 
     def autocast(self) -> AbstractContextManager[Any]:
         """The context for a forward pass in training."""

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, pairwise
 from typing import Literal, Self
 
 import numpy as np
@@ -24,7 +25,7 @@ from ..data.imageset import ImageSet
 from ..data.loading import in_order
 from ..errors import DataError, FolderError, SettingsError, TrainingError
 from ..models.adapters import features_of
-from ..system.devices import Runtime
+from ..system.devices import Runtime, to_device
 from ..system.durations import duration
 from .cache import Array, Shelf, size_limit
 from .progress import tell
@@ -62,7 +63,7 @@ class Extractor:
         return Shelf(name, f"{self.name} at {self.preprocessing.size} px in {precision}", kind)
 
 # %% ../../nbs/training/11_features.ipynb #8e2af4a4
-_BATCH, _SHARD = 32, 128
+_SHARD = 128
 
 
 class FeatureRows:
@@ -73,6 +74,9 @@ class FeatureRows:
         self._images, self._extractor, self._kind, self._runtime = images, extractor, kind, runtime
         self._keys = keys_of(images, extractor.preprocessing._rendering)
         self._shelf = extractor.shelf(kind, runtime.precision)
+        self._batch = runtime.at_most(256 if runtime.spare_bytes() > 2**32 else 32)
+        self._readers = ThreadPoolExecutor(max(4, runtime.workers))
+        self._resident: Tensor | None = None
         if size_limit():
             try:
                 self._fill()
@@ -82,15 +86,21 @@ class FeatureRows:
     def _fill(self) -> None:
         missing = list({self._keys[row]: row for row in self._shelf.missing(self._keys)}.values())
         spoke = started = time.monotonic()
-        for start in range(0, len(missing), _SHARD):
-            rows = missing[start : start + _SHARD]
-            if rows := [rows[at] for at in self._shelf.missing([self._keys[row] for row in rows])]:
-                features = self._compute(rows)
+        size = max(_SHARD, self._batch)
+        begun = (self._begin(missing[start : start + size]) for start in range(0, len(missing), size))
+        for number, ((rows, pixels), _) in enumerate(pairwise(chain(begun, [([], iter(()))])), 1):
+            if rows:
+                features = self._compute(pixels)
                 self._shelf.put([self._keys[row] for row in rows], features)
-            done, now = start + _SHARD, time.monotonic()
+            done, now = number * size, time.monotonic()
             if now - spoke > 20 and done < len(missing):
                 left, spoke = duration((now - started) * (len(missing) - done) / done), now
                 tell(f"  {self._extractor.name} has seen {done:,} of {len(missing):,} new images, about {left} left")
+
+    def _begin(self, rows: list[int]) -> tuple[list[int], Iterator[Pixels]]:
+        """Those of the rows that are still missing, and their pixels, which start to be decoded now."""
+        rows = [rows[at] for at in self._shelf.missing([self._keys[row] for row in rows])]
+        return rows, self._readers.map(self._decode, rows)
 
     def _decode(self, row: int) -> Pixels:
         """A row's pixels. Its key becomes that of the content that they were decoded from."""
@@ -103,11 +113,10 @@ class FeatureRows:
             raise DataError(f"Cannot read {self._images.name(row)} any more: {error}.") from None
 
     @torch.no_grad()
-    def _compute(self, rows: Sequence[int]) -> dict[str, Array]:
+    def _compute(self, images: Iterator[Pixels]) -> dict[str, Array]:
         extractor, kinds, batches = self._extractor, {"pooled", self._kind}, []
-        with ThreadPoolExecutor(max(4, self._runtime.workers)) as pool:
-            decoded = torch.from_numpy(np.stack(list(pool.map(self._decode, rows)))).permute(0, 3, 1, 2)
-        for part in decoded.split(self._runtime.at_most(_BATCH)):
+        decoded = torch.from_numpy(np.stack(list(images))).permute(0, 3, 1, 2)
+        for part in decoded.split(self._batch):
             pixels = part.contiguous().to(self._runtime.device)
             with self._runtime.autocast():
                 features = extractor.function(extractor.preprocessing(pixels))
@@ -118,14 +127,23 @@ class FeatureRows:
                 raise TrainingError(f"{extractor.name} gives features that are not finite. Try precision=fp32.")
         return {kind: torch.cat([batch[kind] for batch in batches]).numpy() for kind in kinds}
 
+    def _read(self, rows: Tensor) -> Tensor:
+        keys = [self._keys[row] for row in rows.tolist()]
+        found = self._shelf.get(keys)
+        if lost := {key: row for key, row in zip(keys, rows.tolist(), strict=True) if key not in found}:
+            found |= zip(lost, self._compute(self._readers.map(self._decode, lost.values()))[self._kind], strict=True)
+        return torch.from_numpy(np.stack([found[key] for key in keys])).to(self._runtime.device)
+
+    def keep_on_device(self) -> None:
+        """For rows that will be read many times: hold them all on a GPU, if they fit."""
+        if (spare := self._runtime.spare_bytes()) and len(self.labels) * self._read(torch.arange(1)).nbytes <= spare:
+            self._resident = torch.cat([self._read(rows) for rows in in_order(len(self.labels), self._batch)])
+
     def batches(self, order: Sequence[Tensor]) -> Iterator[Tensor]:
         """The features of each tensor of rows in `order`, in float32 on the device."""
         for rows in order:
-            keys = [self._keys[row] for row in rows.tolist()]
-            found = self._shelf.get(keys)
-            if lost := {key: row for key, row in zip(keys, rows.tolist(), strict=True) if key not in found}:
-                found |= zip(lost, self._compute(list(lost.values()))[self._kind], strict=True)
-            yield torch.from_numpy(np.stack([found[key] for key in keys])).to(self._runtime.device).float()
+            held = self._resident
+            yield (self._read(rows) if held is None else held[to_device(rows, held.device)]).float()
 
     def in_order(self, batch_size: int = 64) -> Iterator[Tensor]:
         """All of the features, batch by batch."""

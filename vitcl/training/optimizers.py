@@ -44,10 +44,12 @@ class Muon(Optimizer):
                     by_shape[len(matrix), matrix[0].numel()].append(matrix)  # a kernel counts as one row an output
             for shape, matrices in by_shape.items():
                 directions = [self._direction(matrix, group).reshape(shape) for matrix in matrices]
-                updates = orthogonalize(torch.stack(directions))
-                for matrix, update in zip(matrices, updates, strict=True):
-                    matrix.mul_(1 - group["lr"] * group["weight_decay"])
-                    matrix.sub_(update.reshape(matrix.shape), alpha=group["lr"] * 0.2 * max(shape) ** 0.5)
+                updates, rate = orthogonalize(torch.stack(directions)), group["lr"] * 0.2 * max(shape) ** 0.5
+                if isinstance(rate, Tensor):  # as it is in a recorded update
+                    updates, rate = updates * rate, 1
+                shaped = [update.reshape(matrix.shape) for matrix, update in zip(matrices, updates, strict=True)]
+                torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
+                torch._foreach_sub_(matrices, shaped, alpha=rate)
 
     def _direction(self, matrix: Any, group: dict[str, Any]) -> Tensor:
         if not (state := self.state[matrix]):

@@ -25,6 +25,7 @@ class Schedule:
     """How long and how fast a stage trains. `repeats` is the number of views of an image in its batch.
 
     A constant rate is multiplied by `drop_factor` at each of `drops`, which are shares of the epochs.
+    `by-epoch` is timm's cosine over `span` epochs, as DeiT's loop steps it.
     """
 
     epochs: int
@@ -33,10 +34,11 @@ class Schedule:
     optimizer: Literal["adamw", "muon", "sgd"] = "adamw"
     weight_decay: float = 0
     warmup_epochs: float = 0
-    decay: Literal["cosine", "constant"] = "cosine"
+    decay: Literal["cosine", "constant", "by-epoch"] = "cosine"
     repeats: int = 1
     drops: tuple[float, ...] = ()
     drop_factor: float = 0.1
+    span: int = 0
 
     def constant(self, epochs: int, lr: float) -> Self:
         """A schedule for fine-tuning after this one, at a level rate, and with the gentler AdamW for Muon."""
@@ -45,6 +47,11 @@ class Schedule:
 
     def lr_at(self, epoch: float) -> float:
         """The learning rate after `epoch` epochs, which need not be whole."""
+        if self.decay == "by-epoch":
+            late, start, floor = max(int(epoch) - 1, 0), min(1e-6, self.lr), min(1e-5, self.lr)
+            if late < self.warmup_epochs:
+                return start + (self.lr - start) * late / self.warmup_epochs
+            return floor + (self.lr - floor) * (1 + math.cos(math.pi * late / self.span)) / 2
         if epoch < self.warmup_epochs:
             return self.lr * epoch / self.warmup_epochs
         if self.decay == "constant":
@@ -108,6 +115,7 @@ class Stage:
     `after_step` may change the weights in place after each step, to keep them within some constraint.
     `clip` limits the norm of the gradient of all that trains. `rates` gives some modules or parameters their own
     learning rate, as a multiple of the schedule's. Where its entries overlap, the later one counts.
+    `in_training_mode` names frozen modules whose drop path, dropout and batch norm should still act as in training.
     """
 
     name: str
@@ -120,6 +128,7 @@ class Stage:
     after_step: Callable[[], object] | None = None
     clip: float | None = None
     rates: Mapping[nn.Module | nn.Parameter, float] = field(default_factory=dict)
+    in_training_mode: Sequence[nn.Module] = ()
 
     def __post_init__(self) -> None:
         if self.clip is not None and not self.clip > 0:
