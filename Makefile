@@ -7,7 +7,7 @@ pytest = OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(1)/pytest --numprocesses a
 # Quarto is taken from the PATH, or else from conda-forge if micromamba is there to fetch it.
 QUARTO := $(if $(shell command -v quarto),,$(if $(shell command -v micromamba),.venv/quarto))
 
-.PHONY: demo test test-all test-lowest lint export lab docs results
+.PHONY: demo test test-all test-lowest lint export lab docs results gpu
 
 demo: $(READY) ## Learn the digits in five tasks and write a report
 	$(BIN)/vitcl run
@@ -44,6 +44,9 @@ docs: $(READY) $(QUARTO) ## Build the site in _docs/, and check its links
 results: $(READY) ## Keep the measurements in runs/, and draw the results and reference pages again
 	$(BIN)/python -m vitcl.book results
 	$(BIN)/nbdev-clean
+
+gpu: $(READY) ## Try everything on a GPU in ten minutes. REHEARSE=1 takes the same path on a CPU, in miniature
+	$(BIN)/python -m vitcl.book gpu $(if $(REHEARSE),--rehearse --out runs/gpu-rehearsal)
 
 .venv/quarto: | $(READY)
 	micromamba create --yes --quiet --prefix $(abspath $@) --override-channels --channel conda-forge quarto=1.9

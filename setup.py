@@ -29,6 +29,6 @@ setup(
     },
     packages=[*find_packages(include=["vitcl", "vitcl.*"], exclude=["vitcl.book"]), *SHIPPED],
     package_dir=SHIPPED,
-    package_data={package: ["*.ipynb", "*.j2", "*.yaml", "*/*.yaml"] for package in SHIPPED},
+    package_data={package: ["*.ipynb", "*.j2", "*.json", "*.yaml", "*/*.yaml"] for package in SHIPPED},
     entry_points={"console_scripts": config["console_scripts"].split(), "nbdev": ["vitcl=vitcl._modidx:d"]},
 )

@@ -13,7 +13,7 @@ from helpers import FIXTURES
 
 import vitcl
 from vitcl.bench import jobs, suite, timing
-from vitcl.bench.lpa import _icarl, _with_timms_gpsa
+from vitcl.bench.lpa import sized_icarl, with_timms_gpsa
 from vitcl.bench.timing import Bench, Spread, speed_up
 from vitcl.cli import bench_command
 
@@ -42,8 +42,8 @@ def test_sides_take_turns_after_a_warm_up_and_ratios_are_by_round(monkeypatch):
 
 
 def test_the_peer_is_the_same_model_but_for_its_attention():
-    ours = _icarl(Bench({"device": "cpu"}), "small").network
-    theirs = _with_timms_gpsa(ours)
+    ours = sized_icarl(Bench({"device": "cpu"}), "small").network
+    theirs = with_timms_gpsa(ours)
     shared = [name for name, _ in ours.named_parameters() if "blocks" not in name or ".attn." not in name]
     assert all(torch.equal(ours.get_parameter(name), theirs.get_parameter(name)) for name in shared)
     assert {type(block.attn).__module__ for block in theirs[0].blocks} == {"timm.models.convit"}
@@ -54,9 +54,9 @@ def test_the_command_prints_a_table_or_json(cli, monkeypatch):
     measure = suite.measure
     monkeypatch.setattr(bench_command, "measure", lambda *arguments: measure(*arguments, smoke=True))
     found = json.loads(cli("bench", "gpsa", "herding", "--format", "json", "--rounds", "2", "--profile").stdout)
-    assert [row["name"] for row in found["rows"]] == ["gpsa", "gpsa", "herding"]
-    assert all(row["met"] == (row["result"]["median"] >= row["target"]) for row in found["rows"])
-    assert "addmv_" in found["rows"][2]["profile"] and min(found["rows"][0]["notes"]["saved MB"]) > 0
+    assert [row["name"] for row in found["rows"]] == ["gpsa"] * 3 + ["herding"]
+    assert all(row["met"] == (row["result"]["median"] >= row["target"]) for row in found["rows"] if row["target"])
+    assert "addmv_" in found["rows"][3]["profile"] and min(found["rows"][0]["notes"]["saved MB"]) > 0
     assert "a NumPy loop" in cli("bench", "herding", "device=cpu").stdout
     assert "Did you mean 'herding'" in cli("bench", "hearding").stderr
     assert "not 'epochs'" in cli("bench", "epochs=1").stderr

@@ -18,7 +18,10 @@ from ..errors import SettingsError, suggest
 BENCHMARKS = {
     "matmul": "lpa.against_matmul",
     "gpsa": "lpa.against_gpsa",
-    "epoch": "lpa.epoch",
+    "epoch": "steps.epoch",
+    "operations": "steps.operations",
+    "compilations": "steps.compilations",
+    "threads": "threads.threads",
     "augmentation": "lpa.augmentation",
     "fcl-step": "fcl_vit.step",
     "fcl-inference": "fcl_vit.inference",

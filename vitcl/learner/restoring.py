@@ -39,7 +39,8 @@ def reopened(manifest: Manifest, given: dict[str, Any]) -> dict[str, Any]:
     for key in set(given) & set(saved) & set(now) - free:
         if now[key] != saved[key]:
             raise SettingsError(f"{key}={spell(saved[key])} is part of the saved model, and cannot be changed.")
-    return keeping | merged | {"method": kind}
+    idle = AS_RELEASED.keys() - now.keys() - given.keys()
+    return keeping | {key: value for key, value in merged.items() if key not in idle} | {"method": kind}
 
 # %% ../../nbs/learner/10_restoring.ipynb #f481cafe
 def use_preprocessing(method: Method, preprocessing: Preprocessing) -> None:

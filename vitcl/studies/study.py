@@ -23,7 +23,7 @@ from .comparison import varying
 from .launching import Order, Outcomes, run_here, slots
 from .study_file import Study
 from .study_folder import Contents, Failure, claim_study_folder, render_comparison
-from .study_plan import as_published, estimate_seconds, plan
+from .study_plan import as_published, estimate_seconds, gpu_estimate, plan, workloads
 from ..system.durations import duration
 from ..system.signals import exiting_cleanly
 
@@ -56,14 +56,14 @@ def jobs_of(study: Study, overrides: Mapping[str, Any], runs: Path) -> list[Job]
 def plan_rows(jobs: list[Job]) -> tuple[list[list[str]], str]:
     """A table of the jobs with their estimated cost, and a line that sums it up. It writes nothing."""
     waiting = [job for job in jobs if job.state != "finished"]
-    estimates = estimate_seconds([job.experiment for job in waiting])
+    estimates = estimate_seconds(loads := workloads([job.experiment for job in waiting]))
     seconds = {job.folder: estimate for job, estimate in zip(waiting, estimates, strict=True)}
     times = {folder: duration(estimate) for folder, estimate in seconds.items() if estimate}
     rows = [[job.label, str(job.folder), job.state, times.get(job.folder, "–")] for job in jobs]
     total = f"{len(jobs)} runs, {len(jobs) - len(waiting)} finished."
     if waiting:
         total += f" The rest would train for about {duration(sum(seconds.values()))} on this machine."
-    return [["run", "folder", "state", "training"], *rows], total
+    return [["run", "folder", "state", "training"], *rows], f"{total} {gpu_estimate(loads)}".strip()
 
 # %% ../../nbs/studies/07_study.ipynb #2755b57e
 Launch = Callable[[Sequence[Order]], Outcomes]

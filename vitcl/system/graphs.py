@@ -17,6 +17,8 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 # %% ../../nbs/system/07_graphs.ipynb #a00aac23
 Work = Callable[[], object]
@@ -67,6 +69,32 @@ class CudaGraphs:
         return graph.replay
 
 # %% ../../nbs/system/07_graphs.ipynb #d4cf9fb3
+class _Tape(TorchDispatchMode):
+    """The operations that ran while it was active. Views need no repeating, since their memory stays where it is."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.operations: list[tuple[Any, ...]] = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.ops.aten.index.Tensor:
+            reads = any(index is not None and index.dtype == torch.bool for index in args[1])
+        else:
+            reads = torch.Tag.data_dependent_output in func.tags or torch.Tag.dynamic_output_shape in func.tags
+        if reads:
+            raise RuntimeError(f"{func} reads values from the device")
+        result = func(*args, **kwargs or {})
+        if func.namespace == "aten" and not func.is_view and torch.Tag.inplace_view not in func.tags:
+            self.operations.append((func, *tree_map_only(Tensor, Tensor.detach, (args, kwargs or {}, result))))
+        return result
+
+    def replay(self) -> None:
+        for func, args, kwargs, result in self.operations:
+            for place, value in zip(tree_leaves(result), tree_leaves(func(*args, **kwargs)), strict=True):
+                if isinstance(place, Tensor):
+                    place.copy_(value)
+
+
 class Traces:
     sees_compiled = False
 
@@ -74,21 +102,11 @@ class Traces:
         self.record(work) if strict else work()
 
     def record(self, work: Work) -> Work:
-        from torch.fx.experimental.proxy_tensor import make_fx  # slow to import
-
-        graph = make_fx(lambda: work() and None)()
-        for node in graph.graph.nodes:
-            if node.target is torch.ops.aten.index.Tensor:
-                reads = any(index is not None and index.meta["val"].dtype == torch.bool for index in node.args[1])
-            else:
-                reads = not {*getattr(node.target, "tags", ())}.isdisjoint(_DEPENDS_ON_VALUES)
-            if reads:
-                raise RuntimeError(f"{node.target} reads values from the device")
-        replay: Work = torch.no_grad()(graph)
-        return replay
+        with (tape := _Tape()):
+            work()
+        return tape.replay
 
 
-_DEPENDS_ON_VALUES = torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape
 _CHOSEN: ContextVar[tuple[Recorder | None] | None] = ContextVar("recorder", default=None)
 
 
