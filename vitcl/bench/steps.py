@@ -7,7 +7,7 @@ __all__ = ['epoch', 'operations', 'compilations']
 
 # %% ../../nbs/bench/11_steps.ipynb #c5e457c3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, nullcontext
 from copy import deepcopy
 from dataclasses import replace
@@ -130,7 +130,7 @@ class _Counter(TorchDispatchMode, Traces):
         return replay
 
 
-def _counted(work: str, against: str, found: list[tuple[float, float]], target: float, unit: str) -> Row:
+def _counted(work: str, against: str, found: Sequence[tuple[float, float]], target: float, unit: str) -> Row:
     (ours, our_time), (theirs, their_time) = found
     spreads = Spread.of([our_time]), Spread.of([their_time]), Spread.of([ours])
     return Row(work, against, *spreads, target, f" {unit}", True, {unit: [ours, theirs]})

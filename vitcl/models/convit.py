@@ -125,7 +125,7 @@ class ClassBlock(Block):
     def forward(self, x: Tensor, tokens: int = 1) -> Tensor:
         own, attended = x[:, :tokens], self.attn(self.norm1(x), tokens)
         if self.drops_each_token:
-            return self.finish(own.flatten(0, 1), attended.flatten(0, 1)).unflatten(0, (-1, tokens))
+            return self.finish(own.flatten(0, 1), attended.flatten(0, 1)).view(own.shape)
         return self.finish(own, attended)
 
 # %% ../../nbs/models/01_convit.ipynb #43f9ae57

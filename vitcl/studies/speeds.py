@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from importlib.resources import files
-from math import ceil
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,12 +50,12 @@ class _Enough(Exception):
 
 
 def _sample(method: Method, images: ImageSet, count: int) -> ImageSet:
-    sample = images.first(ceil(count / len(images.present)))
+    sample = images.first(max(1, count // len(images.present)))
     return readable([replace(sample, checked=False)], True, method.preprocessing._rendering)[0][0]
 
 
-def measure_speed(experiment: Experiment, tasks: Sequence[Task]) -> Speed:
-    """The speed on this machine, or as much of it as could be timed before the method failed."""
+def measure_speed(experiment: Experiment, tasks: Sequence[Task], trained: int = 2) -> Speed:
+    """The speed on this machine, from the first `trained` tasks, or from as much as ran before the method failed."""
     rates, work, extraction = dict[int, float](), list[float](), 0.0
 
     def clock(event: Event) -> None:
@@ -65,21 +64,26 @@ def measure_speed(experiment: Experiment, tasks: Sequence[Task]) -> Speed:
         elif isinstance(event, EpochDone) and event.epoch == 2:
             rates.setdefault(event.task, event.seconds / sum(work))
             work.clear()
-            if event.task == last:
+            if event.task == trained:
                 raise _Enough
 
     settings, on_cpu = experiment.learner_settings(), Runtime.choose(experiment.settings).device.type == "cpu"
-    batch = 8 if on_cpu and settings["scale"] == "paper" else settings.get("batch_size", 32)
-    short = {"epochs": 2, "later_epochs_factor": 1, "finetune_epochs": 0, "batch_size": batch}
+    batch = settings.get("batch_size", 32)
+    if on_cpu:
+        batch = min(batch, 12 if settings["scale"] == "paper" else 32)
+    count = batch if on_cpu else 8 * batch
+    exemplars = max(2, count // 3 // settings.get("replays", 1))
+    short = {"epochs": 2, "later_epochs_factor": 1, "finetune_epochs": 0, "batch_size": batch, "memory": exemplars}
     short |= {"compile": False} if on_cpu else {}
-    learner = Learner(experiment.method, **{key: short.get(key, value) for key, value in settings.items()})
-    last, method, names = sum(learner.method.workload(task) > 0 for task in tasks[:2]), learner.method, list[str]()
+    shortened = experiment.method.schema().resolve(settings | short, drop_unused=True).in_effect()
+    learner = Learner(experiment.method, **{"keep_features": False} | shortened)
+    method, names = learner.method, list[str]()
     with suppress(_Enough, TrainingError, DataError):  # a run that fails must not spoil the others' estimates
         if type(method).reads:
             extraction = seconds_per_image(method, _sample(method, tasks[0].images, min(batch, 32)), training=True)
-        for task in tasks[:last]:
+        for task in tasks[:trained]:
             names += task.images.classes[task.old_classes :][:2]
-            learner.learn_task(_sample(method, task.images.select(names), batch * (1 if on_cpu else 8)), [clock])
+            learner.learn_task(_sample(method, task.images.select(names), max(2, 2 * count // 3)), [clock])
     return Speed(rates.get(1, 0), rates.get(2, rates.get(1, 0)), extraction)
 
 # %% ../../nbs/studies/08_speeds.ipynb #f62cc362

@@ -12,8 +12,6 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from .speeds import Speed, gpu_speeds, measure_speed, speed_key
-
 from ..data.scenarios import Scenario, ScenarioSettings, build_scenario
 from ..data.sources import ReadingSettings, Source, open_source
 from ..errors import SettingsError, suggest
@@ -21,6 +19,7 @@ from ..methods.method import METHODS, Method, Task
 from ..methods.registry import find_method
 from ..runs.experiment import Experiment, resolve_run, run_schema
 from .comparison import REPLICATE_KEYS
+from .speeds import Speed, gpu_speeds, measure_speed, speed_key
 from .study_file import Study, expand
 
 # %% ../../nbs/studies/03_study_plan.ipynb #d3da27e7
@@ -98,7 +97,9 @@ def workloads(experiments: Sequence[Experiment]) -> list[Workload]:
 def estimate_seconds(loads: Sequence[Workload]) -> list[float]:
     """About how long each would train on this machine."""
     timed = {speed_key(load.experiment): load for load in loads if load.images or any(load.work)}
-    speeds = {key: measure_speed(load.experiment, load.tasks) for key, load in timed.items()}
+    speeds = {
+        key: measure_speed(load.experiment, load.tasks, sum(map(bool, load.work[:2]))) for key, load in timed.items()
+    }
     return [load.seconds(speeds.get(speed_key(load.experiment), Speed())) for load in loads]
 
 

@@ -39,7 +39,7 @@ class CudaGraphs:
 
     def __init__(self, device: torch.device) -> None:
         gc.collect()  # an earlier stage's graphs must not be freed in the middle of a capture
-        self.device, self.stream, self.pool = device, torch.cuda.Stream(device), torch.cuda.graph_pool_handle()  # type: ignore[no-untyped-call]
+        self.device, self.stream, self.pool = device, torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
 
     @contextmanager
     def _aside(self) -> Iterator[None]:

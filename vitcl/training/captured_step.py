@@ -153,11 +153,8 @@ class CapturedStepper(_Halves):
                 _require_close(
                     sum(self.terms.values(), 0 * self.lr), weight * sum(terms.values(), 0 * self.lr), share, "loss"
                 )
-                _require_close(
-                    *(torch.cat([g.flatten() for g in both]) for both in (self.gradients, gradients)),
-                    share,
-                    "gradients",
-                )  # type: ignore[call-arg,arg-type]
+                found, wanted = (torch.cat([g.flatten() for g in side]) for side in (self.gradients, gradients))
+                _require_close(found, wanted, share, "gradients")
                 torch._foreach_copy_(self.gradients, gradients)
                 self.lr.fill_(1e-3)
                 _require_close(self._moves(self.descend), moves, 0.05, "weights")
