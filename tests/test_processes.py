@@ -180,3 +180,23 @@ def test_no_pass_exceeds_the_micro_batch_and_the_model_is_the_same():
     tiny_run("whole", **settings)
     assert max(sizes) == 6
     torch.testing.assert_close(*(state(vitcl.Learner.load(f"{out}/model")) for out in ("parts", "whole")))
+
+
+REPLAYING = """
+import json, sys, vitcl
+from vitcl.system.graphs import Traces, recording_with
+
+with recording_with(Traces()):
+    vitcl.run(out="two", report=False, progress=False, compile=True, **json.loads(sys.argv[1]))
+"""
+
+
+@pytest.mark.slow
+def test_two_processes_that_replay_their_updates_have_one_plain_processs_losses():
+    settings = TINY_RUN | {"scale": "paper", "precision": "fp32", "batch_size": 13, "drop_path": 0, "lr": 1e-4}
+    Path("replaying.py").write_text(REPLAYING)
+    line = [sys.executable, "-m", *TORCHRUN, "replaying.py", json.dumps(settings | {"micro_batch_size": 4})]
+    done = subprocess.run(line, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0 and "without compile=true" not in done.stderr, done.stderr
+    wanted = tiny_run(**settings).history["loss"].tolist()
+    assert vitcl.Result.load("two").history["loss"].tolist() == pytest.approx(wanted, rel=1e-3)
