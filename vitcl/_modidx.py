@@ -2322,8 +2322,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                 'vitcl/training/captured_step.py'),
                                               'vitcl.training.captured_step._Halves._room': ( 'training/captured_step.html#_halves._room',
                                                                                               'vitcl/training/captured_step.py'),
-                                              'vitcl.training.captured_step._Halves._taken_terms': ( 'training/captured_step.html#_halves._taken_terms',
-                                                                                                     'vitcl/training/captured_step.py'),
                                               'vitcl.training.captured_step._require_close': ( 'training/captured_step.html#_require_close',
                                                                                                'vitcl/training/captured_step.py'),
                                               'vitcl.training.captured_step._tensors': ( 'training/captured_step.html#_tensors',

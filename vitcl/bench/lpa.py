@@ -77,7 +77,7 @@ def against_matmul(bench: Bench) -> Iterator[Row]:
 
 
 def against_gpsa(bench: Bench) -> Iterator[Row]:
-    for scale, compiled, target in (("paper", False, 1.2), ("small", False, None), ("small", True, 2)):
+    for scale, compiled, target in (("paper", False, 1.2), ("small", False, 2), ("small", True, None)):
         sides, notes = _passes(bench, scale, bench.batch(64, 256 if scale == "paper" else 64), compiled)
         work = f"LPA model, {scale} size" + ", compiled" * compiled
         yield speed_up(work, "timm's GPSA layers", bench.alternate(*sides), target, **notes)

@@ -87,7 +87,10 @@ def _matmul_rate(bench: Bench) -> float:
     matrix = torch.randn(side, side, device=bench.runtime.device)
     with bench.runtime.autocast():
         matrix = matrix @ matrix  # which rounds it to the precision of training
-    (times,) = replace(bench, profiles=None).alternate(lambda: [matrix @ matrix for _ in range(4)])
+    product = torch.empty_like(matrix)
+    (times,) = replace(bench, profiles=None).alternate(
+        lambda: [torch.mm(matrix, matrix, out=product) for _ in range(4)]
+    )
     return 8 * side**3 / Spread.of(times).median
 
 

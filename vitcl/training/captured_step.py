@@ -61,7 +61,7 @@ class _Halves(Stepper):
         for group in (group for optimizer in self.optimizers for group in optimizer.param_groups):
             group["capturable"] = self.flat.is_cuda and torch.cuda.is_current_stream_capturing()
         self._update(self.lr)
-        self.flat.zero_()
+        torch._foreach_zero_([self.flat, *self.terms.values()])
         if not self.recorder:  # a loss that runs as Python may reach other parameters next time
             self.reached.clear()
 
@@ -74,6 +74,7 @@ class _Halves(Stepper):
         """The batch in its fixed tensors, and the first half for it."""
         if not self.recorder:
             return batch, partial(self._add_gradients, batch, weight)
+        batch = replace(batch, whole=None) if weight == 1 else batch  # an uncut batch is its own whole
         tensors, device, self.labels = _tensors(batch), self.runtime.device, batch.labels.numpy()
         rooms = [(label, self._room(label)) for label in sorted(self.asked)]
         if (key := (weight, *(tensor.shape for tensor in tensors.values()), *rooms)) not in self.recorded:
@@ -90,11 +91,6 @@ class _Halves(Stepper):
         with seeded(self.runtime.device, *address):
             first_half()
 
-    def _taken_terms(self) -> dict[str, Tensor]:
-        terms = {name: term.clone() for name, term in self.terms.items()}
-        torch._foreach_zero_(list(self.terms.values()))
-        return terms
-
     def _fast_step(self, pieces: Pieces, lr: float, address: Sequence[int]) -> dict[str, Tensor]:
         for part, batch in pieces:
             self._accumulate(batch, part.weight, (*address, part.number))
@@ -102,9 +98,10 @@ class _Halves(Stepper):
             dist.all_reduce(self.flat)
             if not self.recorder:
                 self.reached.update(world().gather(list(self.reached)))
+        terms = dict(zip(self.terms, torch.stack(list(self.terms.values())), strict=True))
         self.lr.fill_(lr)
         self.descend()
-        return self._taken_terms()
+        return terms
 
 # %% ../../nbs/training/13_captured_step.ipynb #c221ad1d
 _TOLERANCE = {"fp32": 1e-2, "tf32": 3e-2, "bf16": 0.1}  # of the size of the gradient, and of the loss
