@@ -193,6 +193,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                 'vitcl.book.gpu._watched': ('book/gpu.html#_watched', 'vitcl/book/gpu.py'),
                                 'vitcl.book.gpu.do_part': ('book/gpu.html#do_part', 'vitcl/book/gpu.py'),
                                 'vitcl.book.gpu.failures': ('book/gpu.html#failures', 'vitcl/book/gpu.py'),
+                                'vitcl.book.gpu.findings_html': ('book/gpu.html#findings_html', 'vitcl/book/gpu.py'),
                                 'vitcl.book.gpu.prove': ('book/gpu.html#prove', 'vitcl/book/gpu.py'),
                                 'vitcl.book.gpu.publish': ('book/gpu.html#publish', 'vitcl/book/gpu.py')},
             'vitcl.book.measurements': { 'vitcl.book.measurements.Measurement': ( 'book/measurements.html#measurement',
