@@ -15,12 +15,12 @@ import nbformat
 import torch
 import typer
 from nbclient import NotebookClient
-from .gpu import do_part, prove, publish
-from ..studies.speeds import GPU_FINDINGS
 
+from .gpu import do_part, prove, publish
 from .measurements import book, keep
 from .site import build
 from ..runs.rendering import own_kernel
+from ..studies.speeds import GPU_FINDINGS
 
 # %% ../../nbs/book/07_main.ipynb #8eab4c65
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
