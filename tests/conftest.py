@@ -83,6 +83,7 @@ def tiny_settings(tmp_path_factory):
         if "dim" in schema.model_fields:
             return TINY | {"method": method, "backbone": "convit"}
         wanted = {"backbone": str(toy), "device": "cpu", "random_features": 128, "epochs": 2}
+        wanted |= {"general_blocks": 1, "expert_blocks": 1, "prompt_blocks": 2, "last_blocks": 2}
         return {key: wanted[key] for key in schema.resolve({}).in_effect() if key in wanted} | {"method": method}
 
     return settings

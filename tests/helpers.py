@@ -30,7 +30,8 @@ TINY = {"image_size": 8, "dim": 16, "num_heads": 4, "depth": 1, "epochs": 2, "de
 FEW = {"classes": 4, "train_per_class": 12, "test_per_class": 5}
 TINY_RUN = TINY | FEW
 FROM_SCRATCH = ["finetune", "icarl", "dytox", "dytox+", "joint"]
-RIVALS = ["replay", "lwf", "ewc", "wa", "ucir", "podnet", "der"]
+RIVALS = ["replay", "lwf", "ewc", "wa", "ucir", "podnet", "der", "der++", "foster", "ccil-sd"]
+TUNED = ["finetune-pretrained", "joint-pretrained", "l2p", "dualprompt", "coda-prompt", "slca", "ease"]
 EVERY_METHOD = [method.name for method in BUILT_IN]
 
 

@@ -267,3 +267,55 @@ def test_a_failed_download_names_its_cause(hub, kind, message):
     hub["model.safetensors"] = kind
     with pytest.raises(vitcl.SettingsError, match=message):
         Backbone.open("some/vit")
+
+
+@pytest.mark.parametrize("whole", [False, True], ids=["the tower", "with its text model"])
+@pytest.mark.parametrize("kind", ["Siglip", "CLIP"])
+@torch.no_grad()
+def test_an_image_tower_and_its_preprocessing_match_transformers(tmp_path, kind, whole):
+    shape = {"hidden_size": 24, "intermediate_size": 40, "num_hidden_layers": 2, "num_attention_heads": 3}
+    vision = shape | {"image_size": 16, "patch_size": 4}
+    name, config = (kind, {"text_config": shape, "vision_config": vision}) if whole else (f"{kind}Vision", vision)
+    oracle = getattr(transformers, f"{name}Model")(getattr(transformers, f"{name}Config")(**config)).eval()
+    for parameter in oracle.parameters():
+        parameter.add_(0.2 * torch.randn_like(parameter))
+    sizes = (
+        {"size": {"shortest_edge": 16}, "crop_size": 16} if kind == "CLIP" else {"size": {"height": 16, "width": 16}}
+    )
+    processor = getattr(transformers, f"{kind}ImageProcessor")(**sizes)
+    oracle.save_pretrained(tmp_path), processor.save_pretrained(tmp_path)
+
+    method = vitcl.Learner("nearest-mean", backbone=str(tmp_path), fit="crop", device="cpu").method
+    theirs = processor(PHOTO, return_tensors="pt").pixel_values
+    assert (prepared(method.backbone) - theirs).abs().mean() < 0.02
+    expected = (oracle.vision_model if whole else oracle)(theirs).pooler_output
+    torch.testing.assert_close(method.encoder()(theirs), expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["test_resnet", "test_convnext", "test_efficientnet"])
+def test_timms_convolutional_networks_serve_the_methods_that_only_read_features(tmp_path, name):
+    oracle = timm.create_model(name).eval()
+    (folder := tmp_path / "net").mkdir()
+    save_file(oracle.state_dict(), folder / "model.safetensors")
+    timm.models._hub.save_config_for_hf(oracle, folder / "config.json")
+    learner = vitcl.Learner(backbone=str(folder), random_features=64, device="cpu").learn(write_classes("own", "ab"))
+    assert learner.evaluate("own").accuracy == 100
+
+    theirs = timm.data.create_transform(**timm.data.resolve_model_data_config(oracle))(PHOTO)[None]
+    assert (prepared(learner.method.backbone) - theirs).abs().mean() < 0.02
+    torch.testing.assert_close(
+        learner.method.encoder()(theirs), oracle.forward_head(oracle.forward_features(theirs), True)
+    )
+    for settings in ({"method": "fcl-vit"}, {"method": "l2p"}, {"method": "layup"}, {"adapter": True}):
+        with pytest.raises(vitcl.SettingsError, match="is not a plain ViT"):
+            vitcl.Learner(backbone=str(folder), **settings)
+
+
+@pytest.mark.slow
+@torch.no_grad()
+def test_a_real_resnet_matches_timm():
+    backbone = real_backbone("resnet18.a1_in1k")
+    oracle = timm.create_model(f"local-dir:{backbone.folder}", pretrained=True).eval()
+    theirs = timm.data.create_transform(**timm.data.resolve_model_data_config(oracle))(PHOTO)[None]
+    assert (prepared(backbone) - theirs).abs().mean() < 0.02 and backbone.dim == 512
+    torch.testing.assert_close(oracle.fc(backbone.network(CPU)(theirs)), oracle(theirs))

@@ -83,7 +83,7 @@ def fresh_words(notebook):
 def test_a_notebook_runs(notebook, request):
     if notebook.name == "a_year.ipynb":
         request.getfixturevalue("cifar100")
-    if notebook.name in ("own_images.ipynb", "a_year.ipynb"):
+    if notebook.name in ("own_images.ipynb", "a_year.ipynb", "add_a_method.ipynb"):
         real_backbone("facebook/dinov2-small")
     assert apart(passes, notebook)
 

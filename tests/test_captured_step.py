@@ -10,6 +10,7 @@ import torch
 from helpers import (
     FROM_SCRATCH,
     RIVALS,
+    TUNED,
     assert_same_run,
     first_stage,
     lesson,
@@ -31,7 +32,7 @@ from vitcl.training.step import Stepper
 
 PAPER = {"scale": "paper", "depth": 2, "lr": 5e-4}
 CASES = {
-    **{name: (name, {}) for name in [*FROM_SCRATCH, *RIVALS, "fcl-vit"]},
+    **{name: (name, {}) for name in [*FROM_SCRATCH, *RIVALS, *TUNED, "fcl-vit"]},
     "icarl-paper": ("icarl", PAPER),
     "dytox+-authors": ("dytox+", PAPER | {"recipe": "authors", "attention": "gpsa"}),
     "micro-batches": ("icarl", PAPER | {"micro_batch_size": 4}),

@@ -54,9 +54,9 @@ def test_the_resnets_keep_their_layout():
 
 def test_a_format_1_run_on_wide_photos_goes_on_with_its_crop_in_the_folder_that_it_had():
     data = {"data": write_classes("photos", "abcd", 6, size=(30, 10)), "checkpoint_seconds": 0}
-    cropped = tiny_run("whole", **data, fit="crop", colours="plain")
+    cropped = tiny_run("whole", **data, fit="crop", colours="plain", subset="first")
     with pytest.raises(KeyboardInterrupt):
-        tiny_run("old", **data, fit="crop", colours="plain", callbacks=[stop_at(1)])
+        tiny_run("old", **data, fit="crop", colours="plain", subset="first", callbacks=[stop_at(1)])
     state = json.loads(Path("old/progress.json").read_text())
     saved_then = json.loads((FIXTURES / "format-1/unfinished/progress.json").read_text())["settings"]
     state |= {"format": 1, "settings": {key: value for key, value in state["settings"].items() if key in saved_then}}

@@ -19,7 +19,7 @@ from vitcl.data.pixels import to_rgb
 from vitcl.data.sources import open_source
 from vitcl.system.files import locked
 
-CONTINUAL = [name for name in EVERY_METHOD if name != "joint"]
+CONTINUAL = [name for name in EVERY_METHOD if not name.startswith("joint")]
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import FIXTURES, tiny_run, write_classes
+from helpers import FIXTURES, assert_same_run, stop_at, tiny_run, write_classes
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -105,3 +105,31 @@ def test_real_cifar100(cifar100):
     assert found.tasks[0] == ("television", "apple", "oak_tree", "pickup_truck")
     assert set(found.train.counts) == {500} and set(found.test.counts) == {100}
     assert found.train.pictures[0].shape == (32, 32, 3)
+
+
+def test_domains_are_tasks_with_the_same_classes_and_are_measured_one_by_one(tiny_settings):
+    write_classes("photo", "abc", count=10)
+    for name, looks_like in zip("abc", "xyz", strict=True):  # as colours that the first domain says nothing about
+        (write_classes("sketch", looks_like, count=15) / looks_like).rename(f"sketch/{name}")
+    given = tiny_settings("ranpac") | {"data": ["photo", "sketch"], "report": False, "progress": False}
+    assert "set scenario=domain" in " ".join(vitcl.run(**given).notes)
+
+    result = vitcl.run(**given, scenario="domain")
+    assert (result.tasks, result.train_counts, result.test_counts) == ([list("abc"), []], [24, 36], [6, 9])
+    assert result.class_il == result.task_il and result.class_il.matrix == [[100], [100, 100]]
+    write_classes("sketch", "d")
+    for more, message in (({}, "Only one of 'photo' and 'sketch' has d"), ({"data": "photo"}, "a source for each")):
+        with pytest.raises(vitcl.VitclError, match=message):
+            vitcl.run(**given | more, scenario="domain")
+
+
+def test_a_domain_run_resumes_and_a_method_that_cannot_relearn_a_class_says_so(tiny_settings):
+    given = {
+        "data": [write_classes(name, "ab", 10, (12, 9 + len(name))) for name in ("day", "night")],
+        "scenario": "domain",
+    }
+    with pytest.raises(KeyboardInterrupt):
+        tiny_run("stopped", **given, classes=2, callbacks=[stop_at(2)])
+    assert_same_run(tiny_run("stopped", **given, classes=2).folder, tiny_run("whole", **given, classes=2).folder)
+    with pytest.raises(vitcl.DataError, match="learns each class once"):
+        vitcl.run(**tiny_settings("l2p") | given)

@@ -328,7 +328,7 @@ def test_the_estimate_adds_the_features_once_and_follows_the_latest_tasks(monkey
 
 
 def test_a_run_is_a_learner_that_learns_task_after_task(digits):
-    result, learner = tiny_run(), tiny_learner(memory=200, flip=False, crop="none", fit="crop")
+    result, learner = tiny_run(subset="first"), tiny_learner(memory=200, flip=False, crop="none", fit="crop")
     for names in result.tasks:
         learner.learn_task(lesson(digits, names, FEW["train_per_class"]))
     assert_identical(state(learner), state(vitcl.Learner.load("run/model")))

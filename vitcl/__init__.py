@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from vitcl.layers.encoding import nonlocality, quadratic_encoding
     from vitcl.layers.lpa import LocalityPreservedAttention
     from vitcl.methods.method import Method, MethodSettings, Task
+    from vitcl.methods.pretrained import Pretrained
     from vitcl.methods.replay import Replay, ReplaySettings
     from vitcl.methods.scratch import FromScratch, FromScratchSettings
     from vitcl.models.converting import convert_to_lpa
@@ -51,6 +52,7 @@ __all__ = [
     "MethodSettings",
     "Prediction",
     "Preprocessing",
+    "Pretrained",
     "Replay",
     "ReplaySettings",
     "Result",

@@ -24,7 +24,7 @@ from .errors import SettingsError, suggest
 class _Role:
     only_with: Mapping[str, tuple[object, ...]]
     incidental: bool
-    needs: str | None = None
+    needs: Sequence[str] = ()  # at least one of these must not be none or 0
 
 
 def setting(
@@ -32,13 +32,13 @@ def setting(
     description: str,
     *,
     only_with: Mapping[str, tuple[object, ...]] | None = None,
-    needs: str | None = None,
+    needs: str | Sequence[str] | None = None,
     incidental: bool = False,
     **limits: Any,
 ) -> Any:
     """Declare a field of a `Settings` class. `limits` are pydantic's: `ge`, `gt`, `le`, `lt`."""
     field = Field(default, description=description, **limits)
-    field.metadata.append(_Role(only_with or {}, incidental, needs))
+    field.metadata.append(_Role(only_with or {}, incidental, [needs] if isinstance(needs, str) else needs or ()))
     return field
 
 
@@ -202,8 +202,8 @@ class Settings(_Validated):
 
     def _obstacle(self, key: str) -> str | None:
         """The other setting that leaves `key` without effect, if there is one. One that has none itself cannot."""
-        if (needed := self._role(key).needs) and not getattr(self, needed):
-            return needed
+        if (needed := self._role(key).needs) and not any(getattr(self, other) for other in needed):
+            return needed[0]
         for other, allowed in self._role(key).only_with.items():
             value = getattr(self, other)
             suits = any(item in allowed for item in (value if isinstance(value, list) else [value]))

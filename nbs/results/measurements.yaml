@@ -15,20 +15,20 @@ lpa-lambda:
 lpa-layers:
   - vitcl study lpa-layers classes=20 split=B4-4 memory=400
 fcl-cifar100:
-  - vitcl study fcl-cifar100 train_per_class=100 class_order=1
+  - vitcl study fcl-cifar100 train_per_class=100 subset=first class_order=1
 untrained-tsbs:
-  - vitcl run data=cifar100 train_per_class=100 method=fcl-vit train_tsbs=false
+  - vitcl run data=cifar100 train_per_class=100 subset=first method=fcl-vit train_tsbs=false
 fcl-lambda:
-  - vitcl study fcl-lambda train_per_class=100
+  - vitcl study fcl-lambda train_per_class=100 subset=first
 fcl-lambda-validation:
-  - vitcl study fcl-lambda classes=30 train_per_class=100 validation=0.2 random_features=1024
+  - vitcl study fcl-lambda classes=30 train_per_class=100 subset=first validation=0.2 random_features=1024
 fcl-transfer:
-  - vitcl study fcl-transfer train_per_class=100
+  - vitcl study fcl-transfer train_per_class=100 subset=first
 rivals:
   - vitcl study rivals classes=20 split=B4-4 memory=400
 optimizer:
-  - vitcl run data=cifar100 classes=12 split=B4-4 train_per_class=200 epochs=8 memory=120
-  - vitcl run data=cifar100 classes=12 split=B4-4 train_per_class=200 epochs=8 memory=120 optimizer=adamw lr=2e-3
+  - vitcl run data=cifar100 classes=12 split=B4-4 train_per_class=200 subset=first epochs=8 memory=120
+  - vitcl run data=cifar100 classes=12 split=B4-4 train_per_class=200 subset=first epochs=8 memory=120 optimizer=adamw lr=2e-3
 epochs:
   - vitcl run data=cifar100 classes=20 split=B4-4 memory=400
   - vitcl run data=cifar100 classes=20 split=B4-4 memory=400 epochs=20

@@ -24,7 +24,7 @@ _BAND = {"alpha": 0.15, "linewidth": 0}
 
 
 @styled
-def plot_curves(panels: Mapping[str, Curves]) -> Figure:
+def plot_curves(panels: Mapping[str, Curves], xlabel: str = "classes seen") -> Figure:
     """Accuracy against the number of classes seen, in one panel for each title."""
     columns = min(2, len(panels))
     rows = -(-len(panels) // columns)
@@ -39,7 +39,7 @@ def plot_curves(panels: Mapping[str, Curves]) -> Figure:
             look = series(names.index(name)) | {"linestyle": "-" if names.index(name) < len(COLOURS) else "--"}
             sns.lineplot(runs, x="seen", y="accuracy", errorbar="sd", err_kws=_BAND, clip_on=False, ax=axis, **look)
             lines[name] = axis.lines[-1]
-        axis.set(title=fill(plain(title, 100), 50), xlabel="classes seen", ylabel="accuracy (%)", ylim=(0, 100))
+        axis.set(title=fill(plain(title, 100), 50), xlabel=xlabel, ylabel="accuracy (%)", ylim=(0, 100))
         ticks = sorted({count for seen, _ in curves.values() for count in seen})
         axis.set_xticks(ticks[:: -(-len(ticks) // 11)])
         axis.grid(axis="y", alpha=0.25)

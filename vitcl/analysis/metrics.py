@@ -20,14 +20,23 @@ def task_of_class(sizes: Sequence[int]) -> NDArray[np.int64]:
 
 
 def accuracy_row(
-    scores: NDArray[np.floating], labels: NDArray[np.int64], sizes: Sequence[int], *, given_task: bool = False
+    scores: NDArray[np.floating],
+    labels: NDArray[np.int64],
+    sizes: Sequence[int],
+    *,
+    given_task: bool = False,
+    of_image: NDArray[np.int64] | None = None,
 ) -> list[float | None]:
-    """The accuracy on each task, from scores (images, classes). It is None for a task with no images."""
+    """The accuracy on each task, from scores (images, classes). It is None for a task with no images.
+
+    `of_image` gives each image's task, where its class does not.
+    """
     tasks = task_of_class(sizes)
     if given_task:
         scores = np.where(tasks == tasks[labels, None], scores, -np.inf)
     right = scores.argmax(1) == labels
-    rows = [right[tasks[labels] == task] for task in range(len(sizes))]
+    of_image = tasks[labels] if of_image is None else of_image
+    rows = [right[of_image == task] for task in range(len(sizes))]
     return [100 * float(row.mean()) if len(row) else None for row in rows]
 
 # %% ../../nbs/analysis/01_metrics.ipynb #0ef56160

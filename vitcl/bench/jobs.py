@@ -23,6 +23,8 @@ from PIL import Image
 from .timing import Bench, Row, slow_down, speed_up, time_added
 from ..errors import VitclError
 from ..learner.learner import Learner
+from ..methods.on_backbone import OnBackbone
+from ..methods.registry import find_method
 from ..models.checkpoints import write_toy_checkpoint
 from ..retention.herding import herd
 from ..runs.result import Result
@@ -86,9 +88,13 @@ def write_photos(folder: Path, count: int) -> None:
 
 def tiny(method: str, folder: Path, size: int, finetune_epochs: int = 1, memory: int = 100) -> dict[str, Any]:
     """The settings of `method` with next to no network, for images of `size` pixels."""
-    if method in ("nearest-mean", "ranpac", "fcl-vit"):
-        backbone = write_toy_checkpoint(folder / "backbone", size=size, patch=size // 4)
-        return {"method": method, "backbone": backbone} | ({} if method == "nearest-mean" else {"random_features": 512})
+    if issubclass(kind := find_method(method), OnBackbone):
+        small = {
+            "backbone": write_toy_checkpoint(folder / "backbone", size=size, patch=size // 4),
+            "random_features": 512,
+        }
+        small |= {"general_blocks": 1, "expert_blocks": 1, "prompt_blocks": 2, "last_blocks": 2}
+        return {"method": method} | {key: small[key] for key in small if key in kind.schema().model_fields}
     shape = {"image_size": size, "patch_size": size // 4, "depth": 2}
     return {"method": method, "epochs": 1, "finetune_epochs": finetune_epochs, "memory": memory, **shape}
 

@@ -56,7 +56,9 @@ def _accepts(schema: type[Settings], key: str) -> str:
         f"one of {', '.join(choices)}" if len(choices) > 1 else "",
         " and ".join(limits),
         f"only with {' and '.join(needs)}" if needs else "",
-        f"not when `{role.needs}` is none or 0" if role.needs else "",
+        f"not when `{'` and `'.join(role.needs)}` {'is' if len(role.needs) == 1 else 'are'} none or 0"
+        if role.needs
+        else "",
         "it may change when a run is resumed" if role.incidental else "",
     ]
     return " ".join(f"{words[0].upper()}{words[1:]}." for words in sentences if words)

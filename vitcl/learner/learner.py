@@ -39,7 +39,7 @@ from .restoring import METHOD_FROM, reopened, restore, use_preprocessing
 from ..methods.estimates import extraction_seconds
 from ..methods.frozen import Frozen
 from ..methods.method import RETIRED, Method, Task, next_task
-from ..methods.registry import find_method, import_path, refuse_foreign
+from ..methods.registry import import_path, method_for, refuse_foreign
 from ..methods.scoring import explaining_memory
 from ..retention.memory import ReplayMemory
 from ..settings import spell
@@ -64,7 +64,7 @@ class Learner:
     method: Method
 
     def __init__(self, method: str | type[Method] = "ranpac", **settings: Any) -> None:
-        kind = find_method(method)
+        kind = method_for(method, settings)
         self._keeping, settings = split_keeping(kind, settings)
         refuse_foreign(kind, kind.schema(), settings)
         resolved = kind.schema().resolve(for_own_photos(kind, settings))

@@ -16,7 +16,7 @@ from .keeping import KeepingSettings
 from .model_folder import Manifest
 from ..methods.authors import AS_RELEASED
 from ..methods.method import Method
-from ..methods.registry import find_method, refuse_foreign, saved_method
+from ..methods.registry import method_for, refuse_foreign, saved_method
 from ..settings import spell
 
 # %% ../../nbs/learner/10_restoring.ipynb #07f0718c
@@ -30,7 +30,9 @@ def reopened(manifest: Manifest, given: dict[str, Any]) -> dict[str, Any]:
     keeping |= {key: given[key] for key in KeepingSettings.model_fields if key in given and key not in saved}
     if KeepingSettings.resolve(keeping, drop_unused=True).keep_features != bool(manifest.keeping.get("keep_features")):
         raise SettingsError("keep_features is part of the saved model, and cannot be changed.")
-    kind = find_method(given["method"]) if "method" in given else saved_method(name, manifest.needs.get(METHOD_FROM))
+    kind = (
+        method_for(given["method"], saved) if "method" in given else saved_method(name, manifest.needs.get(METHOD_FROM))
+    )
     merged, now = {key: value for key, value in (saved | given).items() if key != "method"}, {"method": kind.name}
     if kind.name == name:
         refuse_foreign(kind, kind.schema(), given)

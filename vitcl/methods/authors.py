@@ -15,7 +15,8 @@ from ..training.stage import Schedule, ScheduleSettings
 
 # %% ../../nbs/methods/05_authors.ipynb #9190cebb
 _LPA_PAPER = {"scale": ("paper",), "backbone": ("convit",)}
-AS_RELEASED = AS_BENCHMARKED | {"authors_details": False}  # for the settings that format 1 does not record
+# The values that runs in format 1 have without recording them.
+AS_RELEASED = AS_BENCHMARKED | {"authors_details": False, "subset": "first", "scenario": "class"}
 
 
 class AuthorsSettings(ScheduleSettings):

@@ -7,7 +7,7 @@ __all__ = ['Frozen', 'FrozenMeans']
 
 # %% ../../nbs/methods/20_frozen.ipynb #110fcc85
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
@@ -15,31 +15,24 @@ import torch
 from torch import Tensor, nn
 
 from ..data.imageset import ImageSet
-from ..errors import FolderError
 from .estimates import planned_work
-from .method import Method, Task
+from .method import Task
+from .on_backbone import OnBackbone
 from ..models.adapters import Adapted, Pooled, features_of
-from ..models.backbone import Backbone, BackboneSettings
 from ..models.calibration import Temperature, calibration_rows
 from ..training.features import Extractor, FeatureRows, Kind
 from ..training.stage import Schedule, Stage
 
 # %% ../../nbs/methods/20_frozen.ipynb #85ddf438
-class Frozen(Method, uses=[BackboneSettings], recipe="shared/pretrained.yaml"):
+class Frozen(OnBackbone):
     """A method that classifies the features of a frozen backbone. Subclasses write `classify` in place of `scores`."""
 
     settings: Any
     reads: ClassVar[Kind] = "pooled"
-    movable = ("backbone",)
-    fixed_encoder = True
-    backbone_sha256: Tensor
 
     def __init__(self, settings: Any) -> None:
         super().__init__(settings)
-        self.backbone = Backbone.open(settings.backbone, settings.image_size)
-        self.preprocessing, self.adapters = self.backbone.preprocessing, nn.ModuleList()
-        checksum = list(bytes.fromhex(self.backbone.sha256))
-        self.register_buffer("backbone_sha256", torch.tensor(checksum, dtype=torch.uint8))
+        self.adapters = nn.ModuleList()
 
     @abstractmethod
     def classify(self, features: Tensor) -> dict[str, Tensor]:
@@ -70,9 +63,6 @@ class Frozen(Method, uses=[BackboneSettings], recipe="shared/pretrained.yaml"):
     def workload(self, task: Task) -> float:
         return planned_work(self.settings, task, self.schedule(task))
 
-    def needs(self) -> dict[str, str]:
-        return {"backbone": self.backbone.name, "backbone_sha256": self.backbone.sha256}
-
     def _extractor(self) -> Extractor:
         if self.adapters or type(self).encoder is not Frozen.encoder:
             change = "with an adapter" if self.adapters else f"as {self.name} changes it"
@@ -92,16 +82,6 @@ class Frozen(Method, uses=[BackboneSettings], recipe="shared/pretrained.yaml"):
     def test_scores(self, images: ImageSet) -> Iterator[dict[str, Tensor]]:
         rows = FeatureRows(images, self._extractor(), self.reads, replace(self.runtime, precision="fp32"))
         return map(self.classify, rows.in_order())
-
-    def load_state_dict(self, state_dict: Mapping[str, Any], *arguments: Any, **keywords: Any) -> Any:
-        needed = bytes(state_dict.get("backbone_sha256", self.backbone_sha256).tolist()).hex()
-        if needed != self.backbone.sha256:
-            raise FolderError(
-                f"This model was learned on other weights than those of backbone={self.backbone.name}. It needs the "
-                f"weights whose SHA-256 is {needed}, and that one's is {self.backbone.sha256}. "
-                "Set backbone to a folder that holds the right one."
-            )
-        return super().load_state_dict(state_dict, *arguments, **keywords)
 
 # %% ../../nbs/methods/20_frozen.ipynb #036c3a3b
 class FrozenMeans(Frozen, name="nearest-mean", recipe="nearest-mean.yaml"):

@@ -14,9 +14,8 @@ from torch import Tensor, nn
 from ..data.augmentation import AugmentationSettings
 from ..data.decoding import Preprocessing
 from ..data.imageset import ImageSet
-from ..errors import DataError
 from .estimates import planned_work
-from .method import Method, MethodSettings, Task
+from .method import Method, MethodSettings, Task, require_two_classes
 from .recipes import follow_recipe
 from ..models.heads import Head, SharedHead
 from ..models.networks import Network, NetworkSettings, build_network, final_norm
@@ -82,11 +81,7 @@ class FromScratch(Method):
         return {"linear": self.network(inputs)}
 
     def check(self, task: Task) -> None:
-        if task.classes < 2:
-            raise DataError(
-                f"{self.name} needs two classes or more in its first task, and has only '{task.images.classes[0]}'. "
-                "With one class there is nothing to tell apart."
-            )
+        require_two_classes(self, task)
 
     def encoder(self) -> nn.Module:
         return self.backbone

@@ -19,7 +19,7 @@ from ..errors import SettingsError
 
 # %% ../../nbs/models/09_checkpoints.ipynb #819037d7
 CONFIG, WEIGHTS, PREPROCESSOR = "config.json", "model.safetensors", "preprocessor_config.json"
-_MODEL_TYPES = ("vit", "dinov2", "dinov2_with_registers")
+_MODEL_TYPES = "vit dinov2 dinov2_with_registers siglip siglip_vision_model clip clip_vision_model".split()
 _WEIGHT_NAMES = [name + end for name in (WEIGHTS, "pytorch_model.bin") for end in ("", ".index.json")]
 
 
@@ -33,9 +33,11 @@ def read_checkpoint_json(path: Path) -> dict[str, Any]:
 
 def _supported(path: Path) -> dict[str, Any]:
     config = read_checkpoint_json(path)
-    kind = str(config.get("architecture", config.get("model_type")))
-    if not (kind.startswith(("vit_", "deit", "flexivit")) if "architecture" in config else kind in _MODEL_TYPES):
-        raise SettingsError(f"The backbone is a '{kind}' model, says {path}. It has to be a ViT or DINOv2.")
+    if "architecture" not in config and (kind := config.get("model_type")) not in _MODEL_TYPES:
+        raise SettingsError(
+            f"The backbone is a '{kind}' model, says {path}. In transformers' layout it has to be a ViT, DINOv2, "
+            "SigLIP or CLIP. For another network, use timm's version of it, such as resnet50.a1_in1k."
+        )
     return config
 
 
@@ -66,7 +68,7 @@ def _repository(name: str) -> str:
     if config is None or not config.hf_hub_id:
         raise SettingsError(
             f"backbone={name} is not a folder, a Hugging Face repository (like facebook/dinov2-small) "
-            "or a pretrained timm ViT (like vit_base_patch16_224.augreg_in21k)."
+            "or a pretrained timm model (like vit_base_patch16_224.augreg_in21k)."
         )
     return str(config.hf_hub_id)
 

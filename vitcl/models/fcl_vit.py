@@ -23,6 +23,7 @@ class TwoPhase(nn.Module):
 
     def __init__(self, backbone: Backbone, dropout: float) -> None:
         super().__init__()
+        backbone.require_vit("fcl-vit")
         if not backbone.has_class_token:
             raise SettingsError(f"fcl-vit reads the class token, and backbone={backbone.name} pools in another way.")
         self.backbone = backbone

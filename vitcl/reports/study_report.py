@@ -67,7 +67,8 @@ class StudyReport:
         panels = {name: {each.label: each.curves(protocol) for each in peers} for name, peers in self.protocols.items()}
         kind = protocol.replace("_il", "-IL")
         caption = f"{kind} accuracy after each task. A band is one standard deviation."
-        return self.figure(plot_curves(panels), f"{kind.lower()}-curves", caption)
+        axis = " or ".join(dict.fromkeys(group.first._steps[0] for group in self.groups))
+        return self.figure(plot_curves(panels, axis), f"{kind.lower()}-curves", caption)
 
     def paper(self) -> str:
         if not (published := self.study.published):

@@ -20,12 +20,13 @@ from ..data.decoding import AS_BENCHMARKED, PixelSettings
 from ..data.pixels import Rendering
 from ..data.scenarios import Scenario, ScenarioSettings, build_scenario
 from ..data.sources import NAMED, ReadingSettings, open_source, require_used
+from ..data.sources.transfer import SPLIT_IN_SEVERAL_WAYS
 from ..errors import SettingsError
 from ..learner.learner import Learner
 from ..methods.authors import AS_RELEASED
 from ..methods.method import Method, Task, next_task
 from ..methods.recipes import combine
-from ..methods.registry import find_method, refuse_foreign
+from ..methods.registry import method_for, refuse_foreign
 from ..settings import setting
 from ..system.devices import Runtime
 
@@ -45,6 +46,26 @@ def run_schema(method: type[Method]) -> Any:
 
 # %% ../../nbs/runs/04_experiment.ipynb #8611e6f1
 _OWN_DATA, _IN_MEMORY = "<own data>", "<in memory>"
+
+
+def _with_own_folders(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Without `data_dir`, `data=imagenet-r` means the user's folder of that name if there is one."""
+
+    def spelled(name: object) -> object:
+        own = (
+            isinstance(name, str)
+            and name in SPLIT_IN_SEVERAL_WAYS
+            and not given.get("data_dir")
+            and Path(name).exists()
+        )
+        return f"./{name}" if own else name
+
+    data = given.get("data")
+    return (
+        {**given}
+        if data is None
+        else {**given, "data": list(map(spelled, data)) if type(data) is list else spelled(data)}
+    )
 
 
 @dataclass(frozen=True)
@@ -74,6 +95,17 @@ class Experiment:
     def own_data(self) -> bool:
         return not set(self.sources) <= set(NAMED)
 
+    @property
+    def data_is_fixed(self) -> bool:
+        """Whether the data's name alone says which images train and which test."""
+        return set(self.sources) <= set(NAMED) - set(SPLIT_IN_SEVERAL_WAYS)
+
+    def _first_rows(self) -> Scenario:
+        """The scenario that names a run, so that one that was begun in format 1 is found again."""
+        if "subset" not in self.settings.in_effect():
+            return self.scenario
+        return replace(self, settings=self.settings.model_copy(update={"subset": "first"})).scenario
+
     def unless_given(self, values: Mapping[str, Any]) -> "Experiment":
         """This experiment with those of these values that it has settings for, and that the user has not chosen."""
         open_keys = type(self.settings).model_fields.keys() - self.settings.model_fields_set
@@ -89,7 +121,7 @@ class Experiment:
         """How the experiment with the `stored` settings differs from this one."""
         if stored.get("method") != self.method.name:
             return [f"method: {stored.get('method')} there, {self.method.name} here"]
-        settings = type(self.settings).resolve({**AS_RELEASED, **stored}, drop_unused=True)
+        settings = type(self.settings).resolve(AS_RELEASED | _with_own_folders(stored), drop_unused=True)
         theirs = Experiment(self.method, settings).identity()
         ours = self.identity()
         shared = [key for key in ours if key in theirs]
@@ -97,9 +129,10 @@ class Experiment:
 
     def name(self) -> str:
         """A folder name that is the same for the same experiment, and differs between experiments."""
-        usual = PixelSettings().model_dump() | {"authors_details": True} | ({} if self.own_data else AS_BENCHMARKED)
+        usual = {key: field.default for key, field in type(self.settings).model_fields.items() if key in AS_RELEASED}
+        usual |= PixelSettings().model_dump() | ({} if self.own_data else AS_BENCHMARKED)
         chosen = {key: value for key, value in self.identity().items() if (key, value) not in usual.items()}
-        known_by = [chosen, self.scenario.fingerprint if self.own_data else None]
+        known_by = [chosen, None if self.data_is_fixed else self._first_rows().fingerprint]
         digest = hashlib.sha256(json.dumps(known_by, sort_keys=True).encode()).hexdigest()[:8]
         words = [self.method.name, *(Path(source).name for source in self.sources)]
         return re.sub(r"[^\w+]+", "-", "-".join(words))[:60].strip("-") + f"-{digest}"
@@ -125,8 +158,8 @@ def _is_named(data: object) -> bool:
 
 def resolve_run(given: Mapping[str, Any], *, drop_unused: bool = False) -> Experiment:
     """Validate the settings of a run, without reading any data."""
-    method = find_method(given.get("method", _RunSettings.model_fields["method"].default))
-    schema, given, objects = run_schema(method), {**given, "method": method.name}, None
+    method = method_for(given.get("method", _RunSettings.model_fields["method"].default), given)
+    schema, given, objects = run_schema(method), _with_own_folders(given) | {"method": method.name}, None
     if given.get("data") is not None and not _is_named(given["data"]):
         objects, given["data"] = given["data"], _IN_MEMORY
     elif given.get("data") == _IN_MEMORY:

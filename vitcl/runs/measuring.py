@@ -8,6 +8,7 @@ __all__ = ['Record', 'rounded', 'changing_encoder', 'probes_of', 'measure', 'acc
 # %% ../../nbs/runs/02_measuring.ipynb #66b323cd
 import io
 from collections.abc import Sequence
+from functools import partial
 from math import ceil
 from typing import Any
 
@@ -72,9 +73,10 @@ def measure(method: Method, scenario: Scenario, task: int, seconds: float) -> Re
     """Test `method` after the task with this index, which took `seconds` to learn."""
     test, sizes = scenario.test_images(task), [len(names) for names in scenario.tasks[: task + 1]]
     scores = {name: logits.numpy() for name, logits in all_scores(method, test, recurring=True).items()}
+    row = partial(accuracy_row, labels=test.labels, sizes=sizes, of_image=scenario.test_tasks(task))
     record = Record(
-        class_il={name: accuracy_row(logits, test.labels, sizes) for name, logits in scores.items()},
-        task_il={name: accuracy_row(logits, test.labels, sizes, given_task=True) for name, logits in scores.items()},
+        class_il={name: row(logits) for name, logits in scores.items()},
+        task_il={name: row(logits, given_task=True) for name, logits in scores.items()},
         memory=len(method.exemplars(test.classes) or ()),
         seconds=round(seconds, 2),
     )
@@ -95,13 +97,14 @@ def measure(method: Method, scenario: Scenario, task: int, seconds: float) -> Re
     return record
 
 # %% ../../nbs/runs/02_measuring.ipynb #9d9f9c23
-def _per_task(images: ImageSet, scenario: Scenario, tasks: int) -> list[int]:
-    return [len(images.select(names)) for names in scenario.tasks[:tasks]]
+def _test_counts(scenario: Scenario, tasks: int) -> list[int]:
+    counts: list[int] = np.bincount(scenario.test_tasks(tasks - 1), minlength=tasks).tolist()
+    return counts
 
 
 def accuracies(records: Sequence[Record], scenario: Scenario) -> dict[str, Protocols]:
     """Each classifier's summaries over the tasks so far. The first is the one that predicts."""
-    counts = _per_task(scenario.test, scenario, len(records))
+    counts = _test_counts(scenario, len(records))
     found = {}
     for name in records[-1].class_il:
         class_il, task_il = zip(*((record.class_il[name], record.task_il[name]) for record in records), strict=True)
@@ -136,8 +139,8 @@ def conclude(method: Method, scenario: Scenario, records: Sequence[Record], sett
         nonlocality=rounded(torch.tensor(by_head).mean(-1)) if by_head else None,
         classifiers=classifiers,
         evaluated_on="validation" if values.get("validation") else "test",
-        train_counts=_per_task(scenario.train, scenario, len(records)),
-        test_counts=_per_task(scenario.test, scenario, len(records)),
+        train_counts=[len(scenario.training_images(task)) for task in range(len(records))],
+        test_counts=_test_counts(scenario, len(records)),
         data_fingerprint=scenario.fingerprint,
         notes=list(scenario.notes),
         parameters=sum(parameter.numel() for parameter in method.parameters() if parameter.requires_grad),

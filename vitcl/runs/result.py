@@ -125,6 +125,13 @@ class Result(BaseModel):
         return list(accumulate(map(len, self.tasks)))
 
     @property
+    def _steps(self) -> tuple[str, list[int]]:
+        """What a curve's horizontal axis counts, and its value after each task."""
+        if self.settings.get("scenario") == "domain":
+            return "domains seen", list(range(1, len(self.tasks) + 1))
+        return "classes seen", self.classes_seen
+
+    @property
     def history(self) -> pd.DataFrame:
         """One row for each epoch."""
         try:

@@ -53,7 +53,7 @@ def begun_as_released(folder: Path) -> dict[str, object]:
 
 def _require_same(experiment: Experiment, stored: State | Result, folder: Path) -> None:
     differences = experiment.differences(stored.settings)
-    compare_data = not differences and (experiment.own_data or isinstance(stored, State))
+    compare_data = not differences and (not experiment.data_is_fixed or isinstance(stored, State))
     if compare_data and stored.data_fingerprint != experiment.scenario.fingerprint:
         differences = ["data: the images or their labels have changed"]
     if differences:

@@ -19,7 +19,7 @@ from ..settings import spell
 # %% ../../nbs/studies/01_comparison.ipynb #f8fa8b5d
 REPLICATE_KEYS = ("class_order", "seed")
 _REDUCTIONS = ("train_per_class", "test_per_class", "validation")
-_NOT_VARIANT = {*REPLICATE_KEYS, *_REDUCTIONS, "data", "class_list", "split", "classes"}
+_NOT_VARIANT = {*REPLICATE_KEYS, *_REDUCTIONS, "data", "class_list", "split", "classes", "subset", "scenario"}
 _LEADING = ("method", "attention", "backbone", "scale", "recipe")  # these bring other defaults with them
 
 METRICS: dict[str, Callable[[Result], float | None]] = {
@@ -32,6 +32,8 @@ METRICS: dict[str, Callable[[Result], float | None]] = {
 
 def split_of(run: Result) -> str:
     """The run's task sizes, written as a split however they were given."""
+    if run.settings.get("scenario") == "domain":
+        return "by domain"
     first, *later = sizes = [len(names) for names in run.tasks]
     return f"B{first}-{later[0]}" if len(set(later)) == 1 else spell(sizes)
 
@@ -39,6 +41,8 @@ def split_of(run: Result) -> str:
 def protocol_of(run: Result) -> str:
     """The problem that a run solved, in words. Runs are comparable if these agree."""
     reductions = [f"{key}={spell(run.settings[key])}" for key in _REDUCTIONS if run.settings.get(key)]
+    if run.settings.get("subset", "first") == "first" and any("per_class" in words for words in reductions):
+        reductions.append("subset=first")
     classes = f"{sum(map(len, run.tasks))} {'listed ' if run.settings.get('class_list') else ''}classes"
     return ", ".join([f"{data_of(run)} {split_of(run)}", classes, *reductions])
 
@@ -101,7 +105,7 @@ class Group:
 
     def curves(self, protocol: str = "class_il") -> tuple[list[int], list[list[float]]]:
         """The number of classes seen after each task, and each run's accuracy at those points."""
-        return self.first.classes_seen, [getattr(run, protocol).curve for run in self.runs.values()]
+        return self.first._steps[1], [getattr(run, protocol).curve for run in self.runs.values()]
 
 
 def group_runs(runs: Sequence[Result]) -> list[Group]:

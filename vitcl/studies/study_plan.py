@@ -82,7 +82,8 @@ def workloads(experiments: Sequence[Experiment]) -> list[Workload]:
         cut = [getattr(settings, key) for key in ScenarioSettings.model_fields]
         if (same := repr([cut, reading, settings.seed, method.cumulative])) not in scenarios:
             how = settings.data_dir, tuple(settings.class_list or ()), reading
-            scenario = build_scenario([unread(name, *how) for name in experiment.sources], settings, settings.seed)
+            any_rows = settings.model_copy(update={"subset": "first"})
+            scenario = build_scenario([unread(name, *how) for name in experiment.sources], any_rows, settings.seed)
             scenarios[same] = scenario, experiment.tasks(scenario)
         scenario, tasks = scenarios[same]
         for task in tasks:

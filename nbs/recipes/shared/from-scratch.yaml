@@ -18,10 +18,10 @@ rules:
   - when: {data: digits}
     source: ours, since the digits are tiny, and must not be mirrored
     set: {image_size: 8, flip: false, crop: none}
-  - when: {data: imagenet100}
+  - when: {data: [imagenet100, cub200, imagenet-r, imagenet-a]}
     source: ImageNet's usual crop, at a size for a laptop
     set: {image_size: 64, crop: resized}
-  - when: {data: imagenet100, scale: paper}
+  - when: {data: [imagenet100, cub200, imagenet-r, imagenet-a], scale: paper}
     source: the LPA paper
     set: {image_size: 224}
   - when: {data: digits, scale: small}

@@ -20,12 +20,13 @@ from .imagenet import read_imagenet100
 from .paths import read_path
 from .source import IN_MEMORY, Source, check_table
 from .table import ReadingSettings
+from .transfer import SPLIT_IN_SEVERAL_WAYS, read_transfer
 from ...errors import DataError, SettingsError, suggest
 from ...settings import spell
 
 # %% ../../../nbs/data/sources/30_opening.ipynb #bc6696b9
 Data = str | PathLike[str] | ImageSet | tuple[Any, Any] | Any  # or a torch or Hugging Face data set, or a DataFrame
-NAMED = ("digits", "cifar100", "imagenet100")
+NAMED = ("digits", "cifar100", "imagenet100", *SPLIT_IN_SEVERAL_WAYS)
 
 
 def _open_path(path: Path, settings: ReadingSettings, known: Sequence[str]) -> Source:
@@ -67,6 +68,8 @@ def open_source(
             return read_cifar100(place)
         case "imagenet100":
             return read_imagenet100(place, class_list)
+        case str() if data in SPLIT_IN_SEVERAL_WAYS and (place or not Path(data).exists()):
+            return read_transfer(data, place)
     return _open_path(Path(data).expanduser(), settings, known)
 
 # %% ../../../nbs/data/sources/30_opening.ipynb #afd0c1e7

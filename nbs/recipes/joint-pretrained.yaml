@@ -1,0 +1,2 @@
+# Joint training differs from fine-tuning in its data alone.
+include: [finetune-pretrained.yaml]

@@ -1,0 +1,5 @@
+include: [shared/tuned.yaml]
+rules:
+  - when: {scale: paper}
+    source: PILOT's configuration for CIFAR-100
+    set: {epochs: 5, batch_size: 16, lr: 1.875e-3, lr_drops: []}
