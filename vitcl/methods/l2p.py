@@ -6,6 +6,8 @@
 __all__ = ['L2P']
 
 # %% ../../nbs/methods/42_l2p.ipynb #d1c33133
+from typing import Literal
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -25,6 +27,9 @@ class L2P(Pretrained, name="l2p", recipe="l2p.yaml"):
     prompt_length: int = setting(5, "Tokens in a prompt.", ge=1, le=1000)
     chosen_prompts: int = setting(5, "How many prompts an image takes.", ge=1)
     key_weight: float = setting(0.1, "The weight of pulling the chosen keys towards the image.", ge=0)
+    head_reads: Literal["prompts", "class-token"] = setting(
+        "prompts", "The mean of the prompts' outputs, as in the paper, or the backbone's usual feature."
+    )
 
     def build(self) -> None:
         super().build()
@@ -37,6 +42,8 @@ class L2P(Pretrained, name="l2p", recipe="l2p.yaml"):
         """The features, and each image's cosines with the keys that it chose."""
         cosines, chosen = (self.query(inputs) @ F.normalize(self.keys).T).topk(self.chosen_prompts)
         prompts = F.embedding(chosen, self.prompts.flatten(1)).view(inputs.shape[0], -1, self.dim)
+        if self.head_reads == "class-token":
+            return self.encode(inputs, prompts={0: prompts}), cosines
         return self.tokens(inputs, prompts={0: prompts})[:, -prompts.shape[1] :].mean(1), cosines
 
     def features(self, inputs: Tensor) -> Tensor:
