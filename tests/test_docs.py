@@ -202,6 +202,11 @@ class World:
         rows = [line.split() for line in self.vitcl(*words).splitlines()[1:]]
         assert rows and [(row[0], row[-1]) for row in rows] == [(Path(path).stem, str(path)) for path in options.paths]
 
+    def undo(self, words, given, options):
+        self.vitcl(*words)
+        (lessons := self.taught[options.model]).pop()
+        assert vitcl.Learner.load(options.model).tasks == lessons
+
     def cache(self, words, given, options):
         held = sum(map(len, snapshot("cache").values()))
         printed = self.vitcl(*words)
@@ -317,7 +322,7 @@ def world(cli, monkeypatch, data, fake_slurm):
         write_toy_checkpoint(Path(name), depth=1)
     shutil.copytree(ROOT / "nbs/experiments", "nbs/experiments")
     Path("mine.yaml").write_text("split: B4-3\nepochs: 2\n")
-    cells = [cell.source for cell in nbformat.read(ROOT / "nbs/guides/add_a_method.ipynb", 4).cells]
+    cells = [f"\n{cell.source}" for cell in nbformat.read(ROOT / "nbs/guides/add_a_method.ipynb", 4).cells]
     imports, method = (next(cell for cell in cells if text in cell) for text in ("\nimport vitcl", "\nclass BiC("))
     Path("my_methods.py").write_text(f"{imports}\n{method}")
 

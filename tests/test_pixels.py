@@ -175,18 +175,18 @@ def test_a_raw_files_preview_is_not_taken_for_the_photo():
         to_rgb(Path("a.dng"))
 
 
+# It reads VmHWM, because ru_maxrss would start from the peak of the process that runs the tests.
 PEAK = """
-import resource
 from pathlib import Path
 from vitcl.data.checking import readable
 from vitcl.data.imageset import ImageSet
 (images,), _ = readable([ImageSet.from_names([Path("large.png")] * 4, "abab")])
-print(len(images), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
+print(len(images), int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) // 1024)
 """
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss is in other units elsewhere")
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_four_huge_transparent_images_are_read_in_bounded_memory():
     script = (
         "from PIL import Image; Image.new('RGBA', (10_900, 10_900), (9, 9, 9, 99)).save('large.png', compress_level=1)"

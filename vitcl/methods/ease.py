@@ -36,6 +36,7 @@ class EASE(Pretrained, name="ease", recipe="ease.yaml"):
     """Adapters for each task, and class means in all of their spaces."""
 
     adapter_width: int = setting(64, "The width of an adapter's hidden layer.", ge=1, le=4096)
+    dropout: float = setting(0.1, "The adapters' dropout rate.", ge=0, lt=1)
     other_spaces: float = setting(0.1, "The weight of the other tasks' spaces in a class's score.", ge=0)
 
     means: Tensor
@@ -45,7 +46,7 @@ class EASE(Pretrained, name="ease", recipe="ease.yaml"):
         self.register_buffer("means", torch.zeros(0, 0, self.dim))
 
     def grow(self, classes: int) -> None:
-        self.spaces.append(nn.ModuleList(self.new_adapter(self.adapter_width) for _ in range(self.depth)))
+        self.spaces.append(nn.ModuleList(self.new_adapter(self.adapter_width, self.dropout) for _ in range(self.depth)))
         self.sizes.append(classes)
 
     def features(self, inputs: Tensor) -> Tensor:

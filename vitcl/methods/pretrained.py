@@ -51,9 +51,9 @@ class Pretrained(OnBackbone, uses=[AugmentationSettings, ScheduleSettings], reci
         """Take a fresh copy of the pretrained network, which trains and is saved with the model."""
         self.unfrozen = deepcopy(self.backbone.network(self.runtime.device)).requires_grad_()
 
-    def new_adapter(self, width: int) -> nn.Module:
+    def new_adapter(self, width: int, dropout: float = 0.1) -> nn.Module:
         """An adapter for one block, which as yet adds nothing."""
-        return new_adapter(self.dim, width)
+        return new_adapter(self.dim, width, dropout)
 
     def new_lora(self, rank: int) -> nn.Module:
         """A low-rank change to one block's queries and values, which as yet is zero."""

@@ -17,12 +17,12 @@ from ..errors import SettingsError
 from .backbone import embed, plain_blocks
 
 # %% ../../nbs/models/16_tuning.ipynb #e1039cbb
-def new_adapter(dim: int, width: int) -> nn.Module:
+def new_adapter(dim: int, width: int, dropout: float = 0.1) -> nn.Module:
     """An adapter that as yet adds nothing."""
     up = nn.Linear(width, dim)
     for parameter in up.parameters():
         nn.init.zeros_(parameter)
-    return nn.Sequential(nn.Linear(dim, width), nn.ReLU(), nn.Dropout(0.1), up)
+    return nn.Sequential(nn.Linear(dim, width), nn.ReLU(), nn.Dropout(dropout), up)
 
 
 class LoRA(nn.Module):
