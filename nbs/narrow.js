@@ -1,11 +1,13 @@
-// A figure shrinks to no less than 70% of its size, where its labels can still be read, and then scrolls.
+// A figure shrinks to no less than this share of its size, where its labels can still be read, and then scrolls.
+const LEGIBLE = 0.7;
+
 // Whatever scrolls sideways gets a line under it that says so.
 function markWhatScrolls() {
   for (const image of document.querySelectorAll("main img")) {
-    image.style.minWidth = `${0.7 * (image.getAttribute("width") ?? Math.min(image.naturalWidth, 1000))}px`;
+    image.style.minWidth = `${LEGIBLE * (image.getAttribute("width") ?? Math.min(image.naturalWidth, 1000))}px`;
   }
   for (const diagram of document.querySelectorAll("svg.mermaid-js")) {
-    diagram.style.minWidth = `${Math.min(0.7 * diagram.viewBox.baseVal.width, 600)}px`;
+    diagram.style.minWidth = `${Math.min(LEGIBLE * diagram.viewBox.baseVal.width, 600)}px`;
   }
   document.querySelectorAll(".scroll-cue").forEach((cue) => cue.remove());
   for (const box of document.querySelectorAll("main :is(div, p, figure, table, pre, math)")) {

@@ -88,8 +88,9 @@ STUDIES = ROOT / "nbs/guides/studies.md"
 PER_CLASS = 5  # training images
 TRAINED = 2  # runs of each study
 BRIEF = {
-    **{"image_size": 8, "patch_size": 4, "dim": 16, "num_heads": 4, "random_features": 32, "device": "cpu"},
+    **{"image_size": 8, "patch_size": 4, "dim": 16, "num_heads": 4, "random_features": 32, "last_blocks": 1},
     **{"epochs": 1, "finetune_epochs": 1, "fisher_samples": 4, "train_per_class": PER_CLASS, "test_per_class": 2},
+    "device": "cpu",
 }
 
 
@@ -106,7 +107,7 @@ class World:
     def brief(self, given, runs=None):
         """Settings to append to `given`: those that it leaves open, and that at least one of its `runs` uses."""
         runs = [resolve_run(run, drop_unused=True).settings.in_effect() for run in runs or [given]]
-        wanted = BRIEF | {"last_blocks": 1} | ({"classes": 20} if any("data_dir" in run for run in runs) else {})
+        wanted = BRIEF | ({"classes": 20} if any("data_dir" in run for run in runs) else {})
         wanted |= {"data_dir": str(self.data / ("imagenet" if runs[0]["data"] == "imagenet100" else "cifar"))}
         if not any(isinstance(run.get("lpa_layers"), int) for run in runs):
             wanted |= {"depth": 1}

@@ -124,7 +124,7 @@ def bars(values: Mapping[str, float], label: str, alt: str) -> Image:
 
     return _chart(0.6 + 0.33 * len(values), draw, alt)
 
-
+# %% ../../nbs/book/12_course.ipynb #7db8f9a6
 def grid(cells: Any, rows: Sequence[object], columns: Sequence[object], alt: str, **look: Any) -> Image:
     """A table of percentages as a heat map. NaN leaves a cell blank."""
 

@@ -76,7 +76,7 @@ def _undo(model: Model) -> None:
 
     print(printable(f"Took back: {undo_change(model.expanduser())}."))
 
-
+# %% ../../nbs/cli/10_edit_commands.ipynb #3cef6607
 @commands.command("merge")
 def _merge(
     out: Annotated[Path, typer.Argument(metavar="OUT", help="A new folder, or the first MODEL.")],
@@ -96,7 +96,7 @@ def _merge(
     first.merge(*others).save(place)
     print(printable(f"{out} knows {len(first.classes)} classes, from {first.info()['images_learned']:,} images."))
 
-
+# %% ../../nbs/cli/10_edit_commands.ipynb #5c0c2669
 @commands.command("audit")
 def _audit(
     model: Model,

@@ -36,7 +36,7 @@ def load_model(model: Path, local: list[str] | None) -> Any:
 
     return Learner.load(model, **settings)
 
-
+# %% ../../nbs/cli/03_model_commands.ipynb #59a0c559
 @commands.command("learn")
 def _learn(
     model: Model,
@@ -60,7 +60,7 @@ def _learn(
     print(*map(printable, lesson.lines()), sep="\n")
     print(printable(f"{model} knows {len(learner.classes)} classes."))
 
-
+# %% ../../nbs/cli/03_model_commands.ipynb #0afcd8d1
 @commands.command("predict")
 def _predict(
     model: Model,
@@ -123,7 +123,7 @@ def _evaluate(model: Model, data: Labelled, local: Local = None) -> None:
             [["class", "taken for", "images"], *([true, given, f"{n:,}"] for true, given, n in confused)], left=2
         )
 
-
+# %% ../../nbs/cli/03_model_commands.ipynb #b0329370
 @commands.command("info")
 def _info(model: Model) -> None:
     """Describe a model: its method, its classes, what it keeps, the changes that can be undone, and its settings."""

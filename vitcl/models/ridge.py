@@ -61,7 +61,7 @@ def _variance(mean_square: float, square_of_mean: float) -> float:
     """The total variance of h, which is the unit of λ. It is never zero."""
     return max(mean_square - square_of_mean, mean_square / 1000) or 1
 
-
+# %% ../../nbs/models/13_ridge.ipynb #cef39d06
 def _evidence(sums: Tensor, count: int, factor: Tensor, penalty: float) -> float:
     explained = torch.linalg.solve_triangular(factor, sums, upper=False).square().sum().item()
     log_determinant = 2 * factor.diagonal().log().sum().item() - len(factor) * math.log(penalty)
@@ -272,7 +272,7 @@ class Ridge(nn.Module):
         self.counts = self.counts + sign * labels.bincount(minlength=len(self.counts)).to(device)
         return _exact(gram.where(upper, gram.T))
 
-
+# %% ../../nbs/models/13_ridge.ipynb #ec3696ed
 class RandomRidge(Ridge):
     """A ridge classifier on a wide, fixed random projection of the features, followed by a ReLU."""
 

@@ -42,7 +42,7 @@ def _departures(run: Result) -> list[str]:
         usual = {}
     return [key for key in ours if key != "method" and (key in given or differs(key, usual))]
 
-
+# %% ../../nbs/reports/05_study_report.ipynb #afa15ca7
 class StudyReport:
     """The runs that the `study.json` in `folder` lists. Each method returns a piece of HTML."""
 

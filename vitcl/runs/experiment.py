@@ -67,7 +67,7 @@ def _with_own_folders(given: Mapping[str, Any]) -> dict[str, Any]:
         else {**given, "data": list(map(spelled, data)) if type(data) is list else spelled(data)}
     )
 
-
+# %% ../../nbs/runs/04_experiment.ipynb #a96a32a8
 @dataclass(frozen=True)
 class Experiment:
     """Validated settings, and any data that was given as an object rather than by name."""

@@ -36,7 +36,7 @@ def _sleeping_teams(threads: int) -> Iterator[None]:
     finally:
         done.set()
 
-
+# %% ../../nbs/system/08_threads.ipynb #87116f04
 def _others_seconds() -> float:
     """The processor time that other programs have had on our cores."""
     ours = [times for core, times in enumerate(psutil.cpu_times(percpu=True)) if core in os.sched_getaffinity(0)]
