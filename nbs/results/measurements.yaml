@@ -33,7 +33,7 @@ epochs:
   - vitcl run data=cifar100 classes=20 split=B4-4 memory=400
   - vitcl run data=cifar100 classes=20 split=B4-4 memory=400 epochs=20
 hundred:
-  - vitcl run data=cifar100 split=B10-10 method=wa
+  - vitcl run data=cifar100 split=B10-10
 full-scale:
   - vitcl run scale=paper data=cifar100 split=B10-10 recipe=authors
   - vitcl run scale=paper data=cifar100 method=fcl-vit
