@@ -7,7 +7,7 @@ digits:
 forgetting:
   - vitcl run data=cifar100 classes=20 split=B4-4 class_order=3 method=finetune
 lpa:
-  - vitcl study lpa-cifar100 classes=20 split=B4-4 memory=400 'class_order=[1,2,3]'
+  - vitcl study lpa-cifar100 classes=20 split=B4-4 memory=400 'class_order=[1,2,3,4,5,6]'
 locality:
   - vitcl study locality classes=20 split=B4-4 memory=400 class_order=3
 lpa-lambda:
@@ -19,7 +19,8 @@ fcl-cifar100:
 untrained-tsbs:
   - vitcl run data=cifar100 train_per_class=100 method=fcl-vit train_tsbs=false
 fcl-lambda:
-  - vitcl study fcl-lambda train_per_class=100
+  - vitcl study fcl-lambda train_per_class=100 fisher=raw 'ewc_lambda=[0,100,200,1000,10000,100000,1000000,10000000]'
+  - vitcl run data=cifar100 train_per_class=100 split=B5-5 method=fcl-vit
 fcl-lambda-validation:
   - vitcl study fcl-lambda classes=30 train_per_class=100 validation=0.2 random_features=1024
 fcl-transfer:
