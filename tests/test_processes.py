@@ -118,8 +118,11 @@ def test_two_processes_take_one_processs_steps_and_agree_with_each_other(recorde
             assert (expected - first[key]).norm() <= 2e-3 * expected.norm(), key
 
     alone, together = (vitcl.Result.load(recorded / side / name) for side in ("one0", "two0"))
-    assert (together.environment["processes"], together.confusion) == (2, alone.confusion)
-    assert sum(map(sum, together.confusion)) == 4 * 33
+    assert together.environment["processes"] == 2
+    assert list(map(sum, together.confusion)) == [33] * 4
+    # Two processes add in another order, and a barely trained model has logits so close that rounding decides.
+    moved = (torch.tensor(together.confusion) - torch.tensor(alone.confusion)).clamp(min=0).sum()
+    assert moved <= 2
     assert together.history["loss"].tolist() == pytest.approx(alone.history["loss"].tolist(), rel=1e-3)
     assert not (recorded / "two1" / name).exists()
     assert b'"events":"0"' in (recorded / "two1" / f"{name}.safetensors").read_bytes()
