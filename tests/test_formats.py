@@ -21,12 +21,13 @@ every_format = pytest.mark.parametrize("saved", EXPECTED, ids=lambda folder: fol
     ids=lambda p: f"{p.parent.parent.name}-{p.name}",
 )
 def test_a_saved_model_predicts_as_it_did_and_learns_on(model, digits):
-    shutil.copytree(model.parent.parent / "backbone", "backbone")
+    for backbone in model.parent.parent.glob("backbone*"):
+        shutil.copytree(backbone, backbone.name)
     learner = vitcl.Learner.load(model, device="cpu")
     found = learner.predict(digits.test.pictures[:2], top=4)
     for prediction, scores in zip(found, EXPECTED[model.parent.parent]["scores"][model.name], strict=True):
         assert dict(prediction.top) == pytest.approx(scores, abs=5e-3)
-    learner.learn(lesson(digits, "012345" if model.name == "joint" else "45", 2), progress=False)
+    learner.learn(lesson(digits, "012345" if learner.method.cumulative else "45", 2), progress=False)
     assert learner.classes == list("012345")
 
 
