@@ -18,12 +18,12 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor, nn
 
 from ..config import parse_pairs
+from ..data.copies import Integers
 from ..data.imageset import ImageSet
 from ..data.sources import Data, open_source
 from ..errors import DataError
 from ..learner.auditing import STRONG
 from ..learner.evaluation import calibration_error
-from ..learner.known_images import Integers
 from ..learner.learner import Learner
 from ..methods.frozen import Frozen
 from ..methods.scoring import predicting

@@ -22,7 +22,7 @@ import torch
 
 from .serving import DINOV2_SMALL, photo
 from .timing import Bench, Row, slow_down
-from ..learner.editing import ClassMap
+from ..learner.class_map import ClassMap
 from ..learner.known_images import KnownImages
 from ..learner.learner import Learner
 from ..models.checkpoints import write_toy_checkpoint

@@ -25,7 +25,10 @@ def cache_command(
     """List or clear the cached features of pretrained backbones.
 
     VITCL_CACHE names the cache's folder, and VITCL_CACHE_GB bounds its size. Downloads and models are not touched.
+    --clear also deletes what the cache has noted about image files, their names included.
     """
+    from vitcl.data.file_index import forget_files
+    from vitcl.system.files import size_limit
     from vitcl.training import cache
 
     shelves = {shelf.name: shelf for shelf in cache.summarize_cache()}
@@ -36,10 +39,11 @@ def cache_command(
     if clear:
         for shelf in chosen:
             cache.clear_shelf(shelf.name)
+        forget_files()
         return print(f"Cleared {total}.")
     if chosen:
         print(f"{'ID':16}  {'images':>9}  {'size':>9}  {'last used':10}  features of")
     for shelf in chosen:
         used = time.strftime("%Y-%m-%d", time.localtime(shelf.used))
         print(f"{shelf.name:16}  {shelf.images:9,}  {_size(shelf.size):>9}  {used}  {shelf.about}")
-    print(f"{total} of at most {_size(cache.size_limit())}, in {cache.features_dir()}")
+    print(f"{total} of at most {_size(size_limit())}, in {cache.features_dir()}")

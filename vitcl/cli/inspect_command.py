@@ -6,16 +6,16 @@
 __all__ = ['inspect_command']
 
 # %% ../../nbs/cli/04_inspect_command.ipynb #357b140d
-import io
 import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from .model_commands import Force
 from ..config import parse_pairs
 from ..errors import SettingsError, some
-from ..system.files import write
+from ..system.files import output
 from ..system.terminal import print_table, printable
 
 if TYPE_CHECKING:  # every command imports this module, and the others should not wait for the readers
@@ -50,7 +50,7 @@ def _print_reading(found: dict[str, Any], summary: list[str]) -> None:
             for each in found["left_out"]
         ],
         "Cannot be read": [f"{each['path']}: {each['reason']}" for each in found["unreadable"]],
-        "The same image in several classes or splits": [
+        "The same picture in several classes or splits": [
             some((f"{copy['path']} ({copy['label']}, {copy['split']})" for copy in group), 4)
             for group in found["duplicates"]
         ],
@@ -69,6 +69,7 @@ def inspect_command(
     ] = None,
     form: Annotated[Literal["table", "json"], typer.Option("--format", help="How to print.")] = "table",
     sheet: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Draw a few images of each class.")] = None,
+    force: Force = False,
 ) -> None:
     """Show how DATA would be read: its layout, its classes, what is left out, and copies. It learns nothing.
 
@@ -95,7 +96,7 @@ def inspect_command(
         from vitcl.data.contact_sheet import MAX_CLASSES, contact_sheet
 
         images = source.train or source.for_testing
-        contact_sheet(images, preprocessing).save(file := io.BytesIO(), "PNG")
-        write(sheet.expanduser(), file.getvalue())
+        with output(sheet.expanduser(), force) as partial:
+            contact_sheet(images, preprocessing).save(partial, "PNG")
         shown = f" It shows the first {MAX_CLASSES} classes." if len(images.present) > MAX_CLASSES else ""
         typer.echo(printable(f"Wrote {sheet}.{shown}"), err=True)

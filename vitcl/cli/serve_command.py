@@ -6,6 +6,7 @@
 __all__ = ['serve_command']
 
 # %% ../../nbs/cli/09_serve_command.ipynb #463f30bb
+import re
 import sys
 from importlib.util import find_spec
 from ipaddress import ip_address
@@ -15,7 +16,7 @@ import typer
 
 from .model_commands import Local, Model
 from ..config import parse_pairs
-from ..errors import VitclError
+from ..errors import SettingsError, VitclError
 from ..system.terminal import printable
 
 # %% ../../nbs/cli/09_serve_command.ipynb #ae1e1826
@@ -23,6 +24,12 @@ def serve_command(
     model: Model,
     host: Annotated[str, typer.Option("--host", metavar="HOST", help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option("--port", metavar="PORT", min=0, max=65535, help="0 takes a free one.")] = 8000,
+    allowed: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--allow-host", metavar="NAME", help="Another name that the server is reached under, as by a proxy."
+        ),
+    ] = None,
     local: Local = None,
 ) -> None:
     """Name uploaded photos over HTTP, and on a page in the browser.
@@ -31,14 +38,18 @@ def serve_command(
 
     Example: vitcl serve birds
     """
-    settings = parse_pairs(local or [])
+    settings, named = parse_pairs(local or []), [name.lower() for name in allowed or ()]
+    if odd := [name for name in named if not re.fullmatch(r"[\w.-]+|\[[0-9a-f:]+\]", name)]:
+        raise SettingsError(f"--allow-host takes a bare name, such as photos.example.org, and not {odd[0]}.")
     if not all(map(find_spec, ("fastapi", "uvicorn", "python_multipart"))):
         raise VitclError("Serving needs the serve extra. Install it with: pip install fastapi uvicorn python-multipart")
     from vitcl.learner.serving import Limits, ServedModel, listen, make_server, url_of
 
     with listen(host, port) as listener:
-        server = make_server(ServedModel(model, settings), Limits())
-        if not ip_address(listener.getsockname()[0]).is_loopback:
+        public = not ip_address(address := listener.getsockname()[0]).is_loopback
+        hosts = ["*"] if public and not named else [host.lower(), address]
+        server = make_server(ServedModel(model, settings), Limits(), hosts, named)
+        if public:
             print("There is no authentication: whoever can reach this port can use the model.", file=sys.stderr)
         print(printable(f"Serving {model}. Press Ctrl-C to stop."), file=sys.stderr)
         print(url_of(listener), flush=True)

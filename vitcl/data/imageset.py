@@ -48,6 +48,7 @@ class ImageSet:
     checked: bool = False
     _origins: NDArray[np.int64] | None = None  # where each image was in the set that it was taken from
     _keys: dict[Any, bytes] = field(default_factory=dict)  # the content keys that checking has found, by picture
+    _signatures: dict[bytes, bytes] = field(default_factory=dict)  # and the signatures, by content key
 
     @classmethod
     def from_names(cls, pictures: Sequence[Picture], labels: Iterable[Any]) -> Self:
@@ -99,8 +100,11 @@ class ImageSet:
         labels = np.concatenate([self.labels, other.select(classes).labels])
         whole = self._origins is None and other._origins is None  # as the files of one Parquet set are
         origins = None if whole else np.concatenate([self._places(), other._places()])
-        pictures, keys = [*self.pictures, *other.pictures], self._keys | other._keys
-        return ImageSet(pictures, labels, classes, self.checked and other.checked, origins, keys)
+        pictures, found = (
+            [*self.pictures, *other.pictures],
+            (self._keys | other._keys, self._signatures | other._signatures),
+        )
+        return ImageSet(pictures, labels, classes, self.checked and other.checked, origins, *found)
 
     def first(self, per_class: int | None) -> Self:
         """At most the first `per_class` images of each class."""
@@ -108,11 +112,18 @@ class ImageSet:
             return self
         return self.take(self._ranks(np.arange(len(self))) < per_class)
 
-    def hold_out(self, share: float, seed: int) -> tuple[Self, Self]:
-        """Split into (kept, held out) at random. Each class holds out `share`: at least one image, but never all."""
-        quota = np.minimum(np.maximum(np.rint(share * self.counts), 1), self.counts - 1)
-        held = self._ranks(np.random.RandomState(seed).permutation(len(self))) < quota[self.labels]
-        return self.take(~held), self.take(held)
+    def hold_out(self, share: float, seed: int, originals: NDArray[np.int64] | None = None) -> tuple[Self, Self]:
+        """Split into (kept, held out) at random. Each class holds out `share`: at least one image, but never all.
+
+        Each image goes with the one that `originals` names for it. A picture with two labels is never held out.
+        """
+        originals = np.arange(len(self)) if originals is None else originals
+        torn = np.isin(originals, originals[self.labels != self.labels[originals]])
+        free, held = (originals == np.arange(len(self))) & ~torn, np.zeros(len(self), bool)
+        drawn = self.take(free)
+        quota = np.minimum(np.maximum(np.rint(share * drawn.counts), 1), drawn.counts - 1)
+        held[free] = drawn._ranks(np.random.RandomState(seed).permutation(len(self))[free]) < quota[drawn.labels]
+        return self.take(~held[originals]), self.take(held[originals])
 
     def _ranks(self, priority: NDArray[np.int64]) -> NDArray[np.int64]:
         """Each image's place within its class, in the order of `priority`."""

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from pydantic import field_validator
 
 from ..config import read_text
-from .checking import fingerprint, readable
+from .checking import fingerprint, originals_of, readable
 from .imageset import ImageSet, class_name
 from .pixels import AS_VIEWED, Rendering
 from .sources import NAMED, Source
@@ -142,6 +142,11 @@ class Scenario:
         """A hash that identifies the images and their order."""
         return fingerprint(self.train, self.test, rendering=self.rendering)
 
+    @cached_property
+    def listing(self) -> str:
+        """The same, but with the name and size of each file in place of its content."""
+        return fingerprint(self.train, self.test, rendering=self.rendering, by_name=True)
+
     def training_images(self, task: int, cumulative: bool = False) -> ImageSet:
         """The training images of one task, or of all tasks up to it."""
         return self.train.select(sum(self.tasks[0 if cumulative else task : task + 1], ()))
@@ -184,6 +189,28 @@ def _prefixed(sources: Sequence[Source]) -> list[Source]:
     ]
 
 
+def _drawn(
+    images: ImageSet, classes: Sequence[str], share: float, seed: int, rendering: Rendering
+) -> tuple[ImageSet, ImageSet]:
+    """A random split that keeps copies together. Only the images of `classes` are read."""
+    rows = np.flatnonzero(np.isin(images.classes, classes)[images.labels])
+    groups = np.arange(len(images))
+    groups[rows] = rows[originals_of(images.take(rows), rendering)]
+    return images.hold_out(share, seed, groups)
+
+
+def _unseen(test: ImageSet, train: ImageSet, official: set[str], rendering: Rendering, notes: list[str]) -> ImageSet:
+    """`test` without the copies of training images, unless their class is in `official`."""
+    if official.issuperset(test.present):
+        return test
+    copies = originals_of(train + test, rendering)[len(train) :] < len(train)
+    copies &= np.array([name not in official for name in test.classes])[test.labels]
+    if copies.any():
+        named = some(map(test.name, np.flatnonzero(copies).tolist()), 3)
+        notes.append(f"Left out {copies.sum():,} of {len(test):,} test images, as copies of training images: {named}.")
+    return test.take(~copies)
+
+
 def _train_and_test(
     source: Source,
     classes: Sequence[str],
@@ -200,7 +227,7 @@ def _train_and_test(
         if settings.test_per_class and test is not None:
             test = by_content(test.select(classes), rendering)
     if source.test is None or test is None:
-        train, test = train.hold_out(0.2, split_seed)
+        train, test = _drawn(train, classes, 0.2, split_seed, rendering)
         notes.append(
             f"'{source.name}' has no test split: a fifth of each class was drawn for it with seed {split_seed}."
         )
@@ -208,7 +235,7 @@ def _train_and_test(
         notes.append(f"These classes have test images but no training images, and are left out: {some(strays)}.")
     train = train.first(settings.train_per_class)
     if settings.validation:
-        train, test = train.hold_out(settings.validation, seed)
+        train, test = _drawn(train, classes, settings.validation, seed, rendering)
     return train, test.first(settings.test_per_class)
 
 # %% ../../nbs/data/12_scenarios.ipynb #dc7d122b
@@ -250,10 +277,13 @@ def build_scenario(
     train, test = sum(trains[1:], trains[0]), sum(tests[1:], tests[0])
     (train, test), skipped = readable([train.select(order), test.select(order)], skip_unreadable, rendering)
     notes += skipped
+    official = {name for source in sources if source.official for name in source.train.classes}
+    test = _unseen(test, train, official, rendering, notes)
     if empty := [name for name, count in zip(order, train.counts, strict=True) if not count]:
         raise DataError(f"These classes have no readable training image: {some(empty)}.")
     if not test.counts[: sizes[0]].any():
-        raise DataError(f"The first task has no images to measure accuracy on: {some(order[: sizes[0]])}.")
+        why = "".join(f" {note}" for note in notes if "as copies" in note)
+        raise DataError(f"The first task has no images to measure accuracy on: {some(order[: sizes[0]])}.{why}")
     if untested := [name for name, count in zip(order, test.counts, strict=True) if not count]:
         notes.append(f"These classes have no test images, so no accuracy covers them: {some(untested)}.")
     tasks = tuple(tuple(order[end - size : end]) for size, end in zip(sizes, np.cumsum(sizes), strict=True))
@@ -273,12 +303,19 @@ def _by_domain(sources: Sequence[Source], settings: ScenarioSettings, *how: Any)
     first = build_scenario(sources[:1], alone, *how)
     alone = alone.model_copy(update={"class_order": list(first.train.classes)})
     others = [build_scenario([source], alone, *how) for source in sources[1:]]
+    domains, notes = [first, *others], sum((list(one.notes) for one in others), list(first.notes))
+    train = sum((one.train for one in others), first.train)
+    for index, (one, source) in enumerate(zip(domains, sources, strict=True)):
+        if not source.official:  # its test images may be copies of another domain's training images
+            domains[index] = replace(one, test=_unseen(one.test, train, set(), first.rendering, notes))
+        if not len(domains[index].test):
+            raise DataError(f"Every test image of '{source.name}' is a copy of a training image of another domain.")
     return DomainScenario(
         tasks=(first.train.classes, *[()] * len(others)),
-        train=sum((one.train for one in others), first.train),
-        test=sum((one.test for one in others), first.test),
-        notes=sum((one.notes for one in others), first.notes),
+        train=train,
+        test=sum((one.test for one in domains[1:]), domains[0].test),
+        notes=tuple(notes),
         summary=sum((one.summary for one in others), first.summary),
         rendering=first.rendering,
-        domains=(first, *others),
+        domains=tuple(domains),
     )

@@ -7,8 +7,9 @@ __all__ = ['by_content']
 
 # %% ../../nbs/data/08_subsets.ipynb #43ae642f
 import hashlib
-from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+from .checking import examine, in_threads
 from .imageset import ImageSet
 from .pixels import AS_VIEWED, Picture, Rendering, to_rgb
 from ..errors import DataError
@@ -19,13 +20,13 @@ def by_content(images: ImageSet, rendering: Rendering = AS_VIEWED) -> ImageSet:
 
     def key(picture: Picture) -> bytes:
         try:
-            return b"0" + hashlib.sha256(to_rgb(picture, None, rendering).tobytes()).digest()
+            return hashlib.sha256(to_rgb(picture, None, rendering).tobytes()).digest()
         except DataError:
-            return b"1"
+            return last
 
-    def keys_from(start: int) -> list[bytes]:
-        return list(map(key, images.pictures[start : start + 64]))
-
-    with ThreadPoolExecutor(4) as pool:
-        keys = [found for part in pool.map(keys_from, range(0, len(images), 64)) for found in part]
+    last = b"\xff" * 33
+    if all(isinstance(picture, Path) for picture in images.pictures):
+        keys = [getattr(facts, "order", last) for facts in examine(images.pictures, rendering, ordered=True)]
+    else:
+        keys = in_threads(key, images.pictures)
     return images.take(sorted(range(len(images)), key=lambda row: (keys[row], images.labels[row])))

@@ -33,7 +33,8 @@ class LocalityPreservedAttention(PositionalAttention):
         return scores.add_(positional.to(scores.dtype)).softmax(-1)
 
     def forward(self, x: Tensor, grid: Grid | None = None) -> Tensor:
-        return self.fused(x, grid) if x.is_cuda else super().forward(x, grid)
+        as_written = type(self).attention is LocalityPreservedAttention.attention and "attention" not in vars(self)
+        return self.fused(x, grid) if x.is_cuda and as_written else super().forward(x, grid)
 
     def queries(self, x: Tensor) -> Tensor:
         """The queries, times each head's λ / √d."""
@@ -54,6 +55,12 @@ class LocalityPreservedAttention(PositionalAttention):
         return self.merge(nn.functional.scaled_dot_product_attention(*wide, scale=1)[..., : v.shape[-1]])
 
 # %% ../../nbs/layers/03_lpa.ipynb #0fb5f21a
+def _rounding_error(exact: Tensor, dtype: torch.dtype) -> Tensor:
+    """What a cast of `exact` to `dtype` loses."""
+    spacing = exact.abs().clamp(min=2**-14).log2().floor().exp2() * torch.finfo(dtype).eps
+    return exact - (exact / spacing).round() * spacing
+
+
 def positional_channels(position: Tensor, grid: Grid, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """Channels for queries (heads, N, 7) and keys (N, 7), whose products are v · r plus a constant per query."""
     p = patch_positions(grid, position.device).to(position.dtype)
@@ -61,7 +68,8 @@ def positional_channels(position: Tensor, grid: Grid, dtype: torch.dtype) -> tup
     v_0, v_xy = position[:, None, :1], position[:, None, 1:]
     query = torch.cat([v_xy - 2 * v_0 * p, v_0.expand(-1, len(p), 1)], dim=-1)
     key = torch.cat([p, p.square().sum(-1, keepdim=True)], dim=-1)
-    query_lost, key_lost = ((exact - exact.to(dtype)).detach() for exact in (query, key))
+    query_lost, key_lost = (_rounding_error(exact.detach(), dtype) for exact in (query, key))
+    query, key = query - query_lost, key - key_lost
     queries, keys = [query, query_lost, v_0.expand(-1, len(p), 1)], [key, key, key_lost[:, 2:]]
     return torch.cat(queries, dim=-1).to(dtype), torch.cat(keys, dim=-1).to(dtype)
 

@@ -16,6 +16,9 @@ class TAB:
     """Runs a timm block as self-attention or as cross-attention. It has no weights of its own."""
 
     def __init__(self, block: Any) -> None:
+        parts = {name for name, part in block.attn.named_children() if not isinstance(part, nn.Identity | nn.Dropout)}
+        if parts != {"qkv", "proj"}:
+            raise ValueError(f"A TAB needs attention with only qkv and proj, and this has {', '.join(sorted(parts))}.")
         self.block, self.heads = block, block.attn.num_heads
         self.weights = block.attn.qkv.weight.chunk(3)
         self.biases = (None,) * 3 if block.attn.qkv.bias is None else block.attn.qkv.bias.chunk(3)

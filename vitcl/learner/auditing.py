@@ -6,7 +6,6 @@
 __all__ = ['STRONG', 'ON_A_SHEET', 'Suspect', 'find_suspects', 'suspects_note', 'draw_suspects']
 
 # %% ../../nbs/learner/12_auditing.ipynb #9a1fa2b5
-import io
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,14 +15,15 @@ import numpy as np
 import torch
 
 from ..data.contact_sheet import captioned_sheet
+from ..data.copies import Integers
 from ..data.decoding import Preprocessing
 from ..data.imageset import ImageSet
 from ..data.pixels import Picture
 from ..data.sources.archives import through_archives
 from ..errors import DataError, some
-from .known_images import Integers, KnownImages, hashes_of
+from .known_images import KnownImages
 from .novelty import Novelty
-from ..system.files import write
+from ..system.files import output
 
 # %% ../../nbs/learner/12_auditing.ipynb #29c088d8
 STRONG, ON_A_SHEET = 0.5, 48
@@ -64,20 +64,24 @@ def suspects_note(found: Sequence[tuple[int, Suspect]]) -> list[str]:
 def _still_there(name: str, hashed: int, preprocessing: Preprocessing) -> Picture | None:
     with suppress(DataError, OSError):
         file = through_archives(Path(name))
-        if hashes_of(ImageSet.from_names([file], [0]), preprocessing._rendering)[0] == hashed:
+        if KnownImages.at_hand(ImageSet.from_names([file], [0]), preprocessing._rendering).hashes[0] == hashed:
             return file
     return None
 
 
 def draw_suspects(
-    found: Sequence[tuple[int, Suspect]], at_hand: Mapping[int, Picture], preprocessing: Preprocessing, file: Path
+    found: Sequence[tuple[int, Suspect]],
+    at_hand: Mapping[int, Picture],
+    preprocessing: Preprocessing,
+    file: Path,
+    force: bool,
 ) -> list[str]:
     """Draw the first suspects, from `at_hand` (pictures by hash) or else from their files. Returns notes to print."""
     shown = found[:ON_A_SHEET]
     pictures = [at_hand[key] if key in at_hand else _still_there(one.path, key, preprocessing) for key, one in shown]
     captions = [(one.label, f"→ {one.suggested}", f"{one.suspicion:.2f}  {Path(one.path).name}") for _, one in shown]
-    captioned_sheet(pictures, captions, preprocessing).save(content := io.BytesIO(), "PNG")
-    write(file, content.getvalue())
+    with output(file, force) as partial:
+        captioned_sheet(pictures, captions, preprocessing).save(partial, "PNG")
     notes = [f"Wrote {file}, with {len(shown)} of {len(found):,} suspects."]
     if lost := sum(picture is None for picture in pictures):
         notes.append(f"{lost} of them are not where they were learned from. Give their folder as DATA to see them.")

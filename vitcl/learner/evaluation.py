@@ -28,7 +28,8 @@ class Evaluation:
     `calibration_error` is the expected gap between score and accuracy, in points. `strangers` counts the images of
     classes that the model does not know. If the model has a threshold, `kept` is the share of the images of known
     classes that were not called unknown, and `rejected` is the share of the strangers that were.
-    `auroc` is between 0 and 1. Each figure is None where it cannot be measured.
+    `auroc` is between 0 and 1. Each figure is None where it cannot be measured. `copies` counts the images that no
+    figure includes, because the model has learned them or copies of them.
     """
 
     pairs: dict[tuple[str, str], int]
@@ -38,6 +39,7 @@ class Evaluation:
     kept: float | None = None
     rejected: float | None = None
     auroc: float | None = None
+    copies: int = 0
 
     @property
     def counts(self) -> dict[str, int]:
@@ -76,6 +78,7 @@ class Evaluation:
             (self.kept, "Known images kept: {:.1f}%"),
             (self.rejected, f"Strangers called unknown: {{:.1f}}% of {self.strangers:,} images"),
             (self.auroc, "AUROC of novelty: {:.3f}"),
+            (self.copies or None, "Left out as copies of learned images: {:,}"),
         ]
         return [line.format(value) for value, line in figures if value is not None]
 

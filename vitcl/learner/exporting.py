@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from ..errors import FolderError, VitclError
 from .predicting import Answers
-from ..system.files import replacing
+from ..system.files import output
 
 # %% ../../nbs/learner/06_exporting.ipynb #fc49c44f
 class _Predictor(nn.Module):
@@ -31,14 +31,17 @@ class _Predictor(nn.Module):
         return (shares,) if self.answers.threshold is None else (shares, novelty, self.answers.unknown(novelty))
 
 
-def export_onnx(answers: Answers, file: Path) -> None:
+def export_onnx(answers: Answers, file: Path, force: bool = False) -> None:
     """Write the model to `file` as an ONNX graph that predicts as `answers` does."""
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise VitclError("Export needs the onnx extra. Install it with: pip install onnx onnxscript onnxruntime")
     if file.suffix.lower() != ".onnx":
         raise FolderError(f"The file's name should end in .onnx, and {file} does not.")
-    if not file.parent.is_dir():
-        raise FolderError(f"Cannot write {file}: there is no folder {file.parent}.")
+    with output(file, force) as partial:
+        _program(answers).save(partial, external_data=False)
+
+
+def _program(answers: Answers) -> torch.onnx.ONNXProgram:
     method, threshold = answers.method, answers.threshold
     side = method.preprocessing.canvas
     example = torch.zeros(2, side, side, 3, dtype=torch.uint8, device=method.runtime.device)
@@ -65,5 +68,4 @@ def export_onnx(answers: Answers, file: Path) -> None:
     program.model.metadata_props.update(
         {key: json.dumps(value) for key, value in described.items() if value is not None}
     )
-    with replacing(file) as partial:
-        program.save(partial, external_data=False)
+    return program

@@ -18,29 +18,33 @@ import numpy as np
 import torch
 from pydantic import TypeAdapter, ValidationError
 
+from ..data.checking import signed
 from ..data.decoding import Preprocessing
 from ..data.imageset import ImageSet, class_name
-from ..data.sources import Data
+from ..data.sources import Data, ReadingSettings
 from ..data.sources.table import counted
 from ..data.sources.unlabelled import open_unlabelled
 from ..errors import DataError, FolderError, SettingsError, VitclError, some
 from .auditing import Suspect, draw_suspects, find_suspects, suspects_note
-from .editing import ClassMap, carried, merged, moves, require_alike
+from .class_map import ClassMap
+from .editing import carried, merged, moves, require_alike
 from .evaluation import Evaluation, Lesson, measure
 from .explaining import Explainer
 from .exporting import export_onnx
 from .keeping import for_own_photos, needs_features, split_keeping
-from .known_images import KnownImages, Mask, hashes_of
+from .known_images import KnownImages, Mask
 from .lessons import read_lesson, read_test, tell_all, without_repeats
-from .model_folder import Manifest, describe, read_model, write_model
+from .manifest import Manifest, describe
+from .model_folder import read_model, write_model
 from .novelty import Novelty
 from .predicting import Answers, OnError, Prediction, predict_batches
-from .restoring import METHOD_FROM, reopened, restore, use_preprocessing
+from .restoring import METHOD_FROM, reopened, require_same_configuration, restore, use_preprocessing
 from ..methods.estimates import extraction_seconds
 from ..methods.frozen import Frozen
 from ..methods.method import RETIRED, Method, Task, next_task
 from ..methods.registry import import_path, method_for, refuse_foreign
 from ..methods.scoring import explaining_memory
+from ..models.checkpoints import pinned
 from ..retention.memory import ReplayMemory
 from ..settings import spell
 from ..system.devices import seeded
@@ -74,7 +78,8 @@ class Learner:
         self._settings, self._rendering, self._known = resolved, self.method.preprocessing._rendering, KnownImages()
         self._map, self._changes = ClassMap(), list[str]()
         self._answering: Answers | None = None
-        self._versions: dict[Path, str] = {}
+        self._versions: dict[Path, tuple[str, bool]] = {}  # of each folder, and whether this learner made all of it
+        self._as_saved: dict[str, Any] = {}  # the parts of the manifest that passing settings must not change
         self._grow()
 
     def __repr__(self) -> str:
@@ -142,7 +147,8 @@ class Learner:
 
     def _train(self, task: Task, callbacks: Sequence[Callback], checkpoint: Checkpoint | None) -> None:
         method, seed, unchanged = self.method, self._settings.seed, len(self._known)
-        with seeded(method.runtime.device, seed, "learn", task.index), torch.enable_grad(), explaining_memory(method):
+        random = seeded(method.runtime.device, seed, "learn", task.index)
+        with random, torch.enable_grad(), explaining_memory(method), method.runtime.in_float32():
             if not self._can("refit") or cast(Frozen, method).schedule(task):
                 for index, stage in enumerate(method.learn(task)):
                     Trainer(method, stage, method.runtime, (seed, task.index, index), callbacks).fit(checkpoint)
@@ -161,7 +167,8 @@ class Learner:
         progress: bool = True,
     ) -> Lesson:
         old = self.classes
-        images, held_out, notes = read_lesson(self.method, old, data, test, reading, progress)
+        read = read_lesson(self.method, self._map, self._known, data, test, reading, progress)
+        images, notes = read.images, read.notes
         offered = self._rows(labelled := next_task(self._map.tasks, images).images)
         corrected = np.isin(self._known.hashes, self._known.hashes[self._known.contradicted(offered)])
         corrected &= self._can("refit") or self._can("unlearn")
@@ -184,7 +191,7 @@ class Learner:
             if progress and self._keeping.keep_features:
                 notes += suspects_note(find_suspects(self._known, self._map.columns, offered.hashes))
             tell_all(notes)
-        measured = None if held_out is None else self._evaluate(held_out)
+        measured = None if read.test is None else self._evaluate(read.test, read.official)
         new = list(self._map.without({*old}).outputs)
         return Lesson(len(fresh), new, [name for name in fresh.present if name not in new], measured)
 
@@ -201,7 +208,7 @@ class Learner:
             return [moves(before, offered, self._map), *self._drop_empty()]
 
     def _rows(self, images: ImageSet, with_features: bool = False, where: str = "") -> KnownImages:
-        rows = KnownImages(hashes_of(images, self._rendering), images.labels)
+        rows = KnownImages.at_hand(images, self._rendering)
         if not with_features:
             return rows
         features = [batch.half().cpu() for batch in self.method.cached_features(images, "pooled").in_order()]
@@ -213,7 +220,7 @@ class Learner:
             if names:
                 with seeded(self.method.runtime.device, self._settings.seed, "grow", index):
                     self.method.grow(len(names))
-        self._map = ClassMap([*self._map.lessons, *lessons])
+        self._map = self._map.extended(lessons)
         self.method.to(self.method.runtime.device).eval()  # this visits every layer, so not once for each lesson
 
     @contextmanager
@@ -259,7 +266,7 @@ class Learner:
 
     def _drop(self, names: Sequence[str], joins: Mapping[str, str] | None = None) -> None:
         old = self._map
-        self._map = old.without(names) if self._can("refit") else old.renamed(dict.fromkeys(names))
+        self._map = old.without(names, joins) if self._can("refit") else old.renamed(dict.fromkeys(names))
         self._known = carried(self._known, old, self._map, joins)
         self._refit()
         for memory in (part for part in self.method.modules() if isinstance(part, ReplayMemory)):
@@ -291,8 +298,12 @@ class Learner:
                 self._map = self._map.renamed({old: new})
         return self
 
-    def merge(self, *others: "Learner") -> Self:
-        """Merge the `others` into this model, as if it had learned their lessons after its own."""
+    def merge(self, *others: "Learner", labels: Literal["check", "merge", "verbatim"] | None = None) -> Self:
+        """Merge the `others` into this model, as if it had learned their lessons after its own.
+
+        `labels` says what to do with classes such as `owl` and `Owl`, as it does for `learn`.
+        """
+        choice = ReadingSettings.resolve({"labels": labels or self._settings.labels}).labels
         for one in list[Learner]([self, *others]):
             one._require_classes()
             one._require_refit("Merging")
@@ -302,7 +313,7 @@ class Learner:
         notes: list[str] = []
         with self._changing(f"merged with {counted(len(others), 'other model')}"):
             for other in others:
-                self._map, self._known, shared = merged(self._map, self._known, other._map, other._known)
+                self._map, self._known, shared = merged(self._map, self._known, other._map, other._known, choice)
                 notes += shared
             if dropped := self._drop_empty():  # which has fitted already
                 notes += dropped
@@ -326,12 +337,13 @@ class Learner:
         *,
         top: int | None = None,
         sheet: str | PathLike[str] | None = None,
+        force: bool = False,
         **reading: Any,
     ) -> list[Suspect]:
         """Find wrong labels: the images that fit another class better than their own, most suspect first.
 
         It checks the learned images, or those of `data`. `top` returns that many, however slight the suspicion.
-        `sheet` names a PNG file in which to draw the first suspects.
+        `sheet` names a PNG file in which to draw the first suspects. With `force`, it may replace any file.
         """
         self._require_classes()
         if top is not None and top < 1:
@@ -346,16 +358,17 @@ class Learner:
         pool = asked = self._known
         columns, at_hand = self._map.columns, {}
         if data is not None:
-            images, notes = read_test(self.method, self.classes, data, reading, whole=True)
-            tell_all(notes)
-            asked = self._rows(images := next_task(self._map.tasks, images).images, with_features=True)
+            read = read_test(self.method, self._map, data, reading, whole=True)
+            tell_all(read.notes)
+            images = signed(next_task(self._map.tasks, read.images).images, self._rendering)
+            asked = self._rows(images, with_features=True)
             pool = pool.take(~np.isin(pool.hashes, asked.hashes) & self._keeping.keep_features) + asked
             columns, at_hand = list(images.classes), dict(zip(asked.hashes.tolist(), images.pictures, strict=True))
         if not (found := find_suspects(pool, columns, asked.hashes)):
             raise DataError("No label can be judged: an audit needs two classes, and two images of a class.")
         found = found[:top] if top else [pair for pair in found if pair[1].suspicion > 0]
         if sheet is not None:
-            tell_all(draw_suspects(found, at_hand, self.method.preprocessing, Path(sheet).expanduser()))
+            tell_all(draw_suspects(found, at_hand, self.method.preprocessing, Path(sheet).expanduser(), force))
         return [suspect for _, suspect in found]
 
     def _require_classes(self) -> None:
@@ -374,26 +387,39 @@ class Learner:
         return self._answering
 
     def evaluate(self, data: Data, **reading: Any) -> Evaluation:
-        """Evaluate on the test split of `data` if it has one, or else on all of it. Keywords are as for `learn`."""
+        """Evaluate on the test split of `data` if it has one, or else on all of it. Keywords are as for `learn`.
+
+        Images that the model has learned, and their copies, are left out and counted.
+        """
         self._require_classes()
-        images, notes = read_test(self.method, self.classes, data, reading)
+        images = (read := read_test(self.method, self._map, data, reading)).images
         if not len(images) or not (self._keeping.keep_features or self._map.outputs.keys() & images.present):
             raise DataError(
                 f"The model knows none of these classes: {some(images.present)}. It has {some(self.classes)}."
             )
-        found = self._evaluate(images)
-        return replace(found, notes=(*notes, *found.notes))
-
-    def _evaluate(self, images: ImageSet) -> Evaluation:
-        known, notes = images.select(self.classes), []
-        if strangers := [name for name in images.present if name not in self._map.outputs]:
-            count = len(images) - len(known)
-            notes.append(f"The accuracy leaves out {count:,} test images of unknown classes: {some(strangers)}.")
-        if learned := np.isin(hashes_of(known, self._rendering), self._known.hashes).sum():
-            notes.append(
-                f"The model has learned {learned:,} of these {len(known):,} images, which flatters its accuracy."
+        found = self._evaluate(images, read.official)
+        if found.copies == len(images):
+            raise DataError(
+                f"All {len(images):,} images are learned already, or are copies of learned ones, so they cannot "
+                "measure the model. Give it images that it has not seen."
             )
-        return replace(measure(self._answers(), images) if len(images) else Evaluation({}), notes=tuple(notes))
+        return replace(found, notes=(*read.notes, *found.notes))
+
+    def _evaluate(self, images: ImageSet, official: bool) -> Evaluation:
+        copies, notes = np.zeros(len(images), bool), []
+        if not official:
+            copies = self._known.pictures(KnownImages.of(images, self._rendering))[1] < len(self._known)
+        if copies.any():
+            named = some(map(images.name, np.flatnonzero(copies).tolist()), 3)
+            notes.append(
+                f"Left out {copies.sum():,} of {len(images):,} test images, as copies of learned ones: {named}."
+            )
+        images = images.take(~copies)
+        if strangers := [name for name in images.present if name not in self._map.outputs]:
+            count = len(images.select(strangers))
+            notes.append(f"The accuracy leaves out {count:,} test images of unknown classes: {some(strangers)}.")
+        found = measure(self._answers(), images) if len(images) else Evaluation({})
+        return replace(found, notes=tuple(notes), copies=int(copies.sum()))
 
     def predict(
         self, images: Any, top: int = 1, *, on_error: OnError | None = None, explain: str | PathLike[str] | None = None
@@ -421,9 +447,9 @@ class Learner:
         """The method, the classes with their numbers of images, what the model keeps, and its settings."""
         return describe(self._manifest())
 
-    def export(self, file: str | PathLike[str]) -> None:
-        """Write an ONNX file that predicts as this learner does."""
-        export_onnx(self._answers(), Path(file).expanduser())
+    def export(self, file: str | PathLike[str], *, force: bool = False) -> None:
+        """Write an ONNX file that predicts as this learner does. With `force`, it may replace any file."""
+        export_onnx(self._answers(), Path(file).expanduser(), force)
 
     def _manifest(self) -> Manifest:
         return Manifest(
@@ -433,29 +459,37 @@ class Learner:
             images=np.bincount(self._known.labels, minlength=len(self._map.columns)).tolist(),
             exemplars=len(self.method.exemplars(tuple(self._map.columns)) or ()),
             keeping=self._keeping.in_effect(),
+            former_names=dict(self._map.former),
             needs=self.method.needs()
             | ({METHOD_FROM: path} if ":" in (path := import_path(type(self.method))) else {}),
         )
 
-    def save(self, folder: str | PathLike[str], *, history: bool = True) -> None:
-        """Write a model folder. Any model that is there is replaced, and kept for `vitcl undo`.
+    def save(self, folder: str | PathLike[str], *, history: bool = True, force: bool = False) -> None:
+        """Write a model folder. The model that is there is replaced, and kept outside the folder for `vitcl undo`.
 
-        With `history=False`, the replaced model and all its earlier versions are deleted instead.
+        If that model has lessons that this learner never had, the save is refused unless `force` is true.
+        With `history=False`, the replaced model and all its earlier versions are deleted instead of kept.
         """
         place, tensors = Path(folder).expanduser(), self.method.state_dict() | self._known.tensors()
-        replaces = self._versions.get(place.resolve())
+        replaces, its_own = self._versions.get(place.resolve(), (None, True))
         change = some(self._changes, 3) if replaces and self._changes else "replaced the model"
-        self._versions[place.resolve()] = write_model(
-            place, self._manifest(), tensors, replaces, change if history else None
+        manifest = self._manifest().model_copy(update=self._as_saved)
+        saved = write_model(
+            place, manifest, tensors, change if history else None, replaces=replaces, its_own=its_own, force=force
         )
-        self._changes = []
+        self._versions[place.resolve()], self._changes = (saved, its_own), []
 
     @classmethod
     def load(cls, folder: str | PathLike[str], **settings: Any) -> Self:
         """Load a saved model. Keywords may change settings that are not part of the model, such as `device`."""
-        place = Path(folder).expanduser()
-        manifest, tensors = world().from_first(lambda: read_model(place))
-        learner = cls(**reopened(manifest, settings))
+        return cls._opened(Path(folder).expanduser(), settings, lasting=True)
+
+    @classmethod
+    def _opened(cls, folder: Path, settings: Mapping[str, Any], lasting: bool) -> Self:
+        manifest, tensors, identity = world().from_first(lambda: read_model(folder))
+        with pinned(manifest.needs.get("backbone"), manifest.needs.get("backbone_commit")):
+            learner = cls(**reopened(manifest, dict(settings)))
+        learner._map = ClassMap(former=manifest.former_names)
         learner._grow(*manifest.tasks)
         try:
             learner._known = KnownImages.popped(tensors, learner._keeping.keep_features)
@@ -464,7 +498,12 @@ class Learner:
             restore(learner.method, tensors)
         except (RuntimeError, KeyError, ValidationError) as error:
             raise FolderError(f"The model in {folder} is damaged: its weights do not fit its model.json.") from error
-        learner._versions[place.resolve()], keeping = manifest.sha256, learner._keeping.in_effect()
-        changed = [key for key in keeping if key in settings and keeping[key] != manifest.keeping.get(key)]
-        learner._changes = [f"set {key}={spell(keeping[key])}" for key in changed]
+        require_same_configuration(manifest, learner.method)
+        learner._versions[folder.resolve()], now = (identity, False), learner._manifest()
+        before, after = manifest.settings | manifest.keeping, now.settings | now.keeping
+        if lasting:
+            changed = [key for key in after if key in settings and key != "method" and after[key] != before.get(key)]
+            learner._changes = [f"set {key}={spell(after[key])}" for key in changed]
+        elif settings:
+            learner._as_saved = manifest.model_dump(include={"settings", "keeping", "preprocessing", "needs"})
         return learner

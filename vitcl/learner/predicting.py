@@ -109,7 +109,7 @@ def predict_batches(
     """The predictions for each batch of readable pictures, with the pixels that they were made from."""
     method = answers.method
     for paths, pixels in _decoded(pictures, method.preprocessing, on_error):
-        with torch.no_grad():
+        with torch.no_grad(), method.runtime.in_float32():
             shares, novelty = answers(method.preprocessing(pixels.to(method.runtime.device)))
         scores, ranks = (part[:, :top].tolist() for part in shares.sort(descending=True, stable=True))
         best = [

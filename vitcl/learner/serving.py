@@ -13,19 +13,19 @@ import re
 import socket
 import sys
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import uvicorn
-from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse
 from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
+from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import ClientDisconnect
 
 from ..data.image_files import MAX_PIXELS
@@ -103,24 +103,20 @@ class Limits:
     files_per_request: int = 64
     bytes_per_request: int = 50_000_000
     seconds_per_upload: float = 60
-    uploads_at_once: int = 8
+    bytes_at_once: int = 500_000_000
     requests_at_once: int = 256
 
 
-class _Turns:
-    def __init__(self, limits: Limits) -> None:
-        self.free, self.reading = limits.requests_at_once, asyncio.Semaphore(limits.uploads_at_once)
+class _Room:
+    """The bytes that each request under way holds."""
 
-    @asynccontextmanager
-    async def take(self) -> AsyncIterator[None]:
-        if not self.free:
+    def __init__(self, limits: Limits) -> None:
+        self.limits, self.held = limits, dict[int, int]()
+
+    def hold(self, request: Request, size: int) -> None:
+        self.held[id(request)] = size
+        if len(self.held) > self.limits.requests_at_once or sum(self.held.values()) > self.limits.bytes_at_once:
             raise HTTPException(503, "The server is busy. Try again shortly.", {"Retry-After": "1"})
-        self.free -= 1
-        try:
-            async with self.reading:
-                yield
-        finally:
-            self.free += 1
 
 # %% ../../nbs/learner/20_serving.ipynb #2ce0a861
 class _Parser(MultiPartParser):
@@ -139,16 +135,17 @@ def _require_within(size: int, limits: Limits) -> None:
         raise HTTPException(413, f"The request is larger than {limits.bytes_per_request / 1e6:g} MB.")
 
 
-async def _counted(request: Request, limits: Limits) -> AsyncGenerator[bytes, None]:
+async def _counted(request: Request, limits: Limits, room: _Room) -> AsyncGenerator[bytes, None]:
     size = 0
     async for chunk in request.stream():
         _require_within(size := size + len(chunk), limits)
+        room.hold(request, size)
         yield chunk
 
 
-async def _uploads(request: Request, limits: Limits) -> list[tuple[str, bytes]]:
+async def _uploads(request: Request, limits: Limits, room: _Room) -> list[tuple[str, bytes]]:
     """The name and content of each file in the request."""
-    parser = _Parser(request.headers, _counted(request, limits), max_files=limits.files_per_request)
+    parser = _Parser(request.headers, _counted(request, limits, room), max_files=limits.files_per_request)
     try:
         async with asyncio.timeout(limits.seconds_per_upload):
             form = await parser.parse()
@@ -176,8 +173,20 @@ def _json(value: Any) -> Response:
     return Response(json.dumps(value), media_type="application/json", headers={"Cache-Control": "no-store"})
 
 
-def make_app(model: ServedModel, limits: Limits) -> FastAPI:
-    app, worker, turns = FastAPI(openapi_url=None), ThreadPoolExecutor(1), _Turns(limits)
+_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+
+
+def make_app(model: ServedModel, limits: Limits, hosts: Sequence[str] = (), named: Sequence[str] = ()) -> FastAPI:
+    """The routes. `hosts` are the server's own names besides localhost, and `named` those that the user allows."""
+
+    async def same_site(request: Request) -> None:
+        site = request.headers.get("origin", f"//{request.url.netloc}").lower().partition("//")[2]
+        if site != request.url.netloc.lower() and re.sub(r":\d+$", "", site) not in named:
+            raise HTTPException(403, "Pages of other sites may not use this server. To allow one, give --allow-host.")
+
+    app = FastAPI(openapi_url=None, dependencies=[Depends(same_site)])
+    app.add_middleware(TrustedHostMiddleware, allowed_hosts=[*_LOOPBACK, *hosts, *named], www_redirect=False)
+    worker, room = ThreadPoolExecutor(1), _Room(limits)
 
     @app.get("/")
     async def page() -> Response:
@@ -196,13 +205,15 @@ def make_app(model: ServedModel, limits: Limits) -> FastAPI:
             raise HTTPException(415, f"The request is not multipart/form-data. {_HOW}")
         _require_within(int(request.headers.get("content-length", 0)), limits)
         try:
-            async with turns.take():
-                files = await _uploads(request, limits)
-                return _json(await asyncio.wrap_future(worker.submit(model.predict, files, int(top) if top else None)))
+            room.hold(request, 0)
+            files = await _uploads(request, limits, room)
+            return _json(await asyncio.wrap_future(worker.submit(model.predict, files, int(top) if top else None)))
         except DataError as error:
             raise HTTPException(422, str(error)) from None
         except asyncio.CancelledError:  # after Ctrl-C; uvicorn would print a traceback for each request
             raise HTTPException(503, "The server is stopping.") from None
+        finally:
+            del room.held[id(request)]
 
     return app
 
@@ -225,7 +236,9 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def make_server(model: ServedModel, limits: Limits) -> uvicorn.Server:
+def make_server(
+    model: ServedModel, limits: Limits, hosts: Sequence[str] = (), named: Sequence[str] = ()
+) -> uvicorn.Server:
     """A server, whose `run([listener])` answers until the process is told to stop."""
-    app = make_app(model, limits)
+    app = make_app(model, limits, hosts, named)
     return uvicorn.Server(uvicorn.Config(app, lifespan="off", log_level="warning", timeout_graceful_shutdown=5))

@@ -174,7 +174,8 @@ class Method(nn.Module, ABC):
     @torch.no_grad()
     def infer(self, function: Callable[[Tensor], Tensor], images: ImageSet) -> Tensor:
         """`function` of every image, in float32, gathered on the CPU."""
-        return torch.cat(world().gather([function(inputs).cpu() for inputs in self.inputs(own_share(images))]))
+        with self.runtime.in_float32():
+            return torch.cat(world().gather([function(inputs).cpu() for inputs in self.inputs(own_share(images))]))
 
     def stage(
         self,

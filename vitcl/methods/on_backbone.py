@@ -32,7 +32,9 @@ class OnBackbone(Method, uses=[BackboneSettings], recipe="shared/pretrained.yaml
         self.register_buffer("backbone_sha256", torch.tensor(checksum, dtype=torch.uint8))
 
     def needs(self) -> dict[str, str]:
-        return {"backbone": self.backbone.name, "backbone_sha256": self.backbone.sha256}
+        backbone = self.backbone
+        found = {"backbone": backbone.name, "backbone_sha256": backbone.sha256, "backbone_config": backbone.config}
+        return found | ({"backbone_commit": backbone.commit} if backbone.commit else {})
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *arguments: Any, **keywords: Any) -> Any:
         """Load as a PyTorch module does, but refuse a state that was learned on another backbone's weights."""

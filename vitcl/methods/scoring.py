@@ -31,7 +31,7 @@ def all_scores(method: Method, images: ImageSet, recurring: bool = False) -> dic
     """Each classifier's logits (images, classes), on the CPU. `recurring` images will be scored again."""
     ours = own_share(images)
     found = method.test_scores(ours) if recurring else map(method.scores, method.inputs(ours))
-    with explaining_memory(method):
+    with explaining_memory(method), method.runtime.in_float32():
         batches = world().gather([{name: logits.cpu() for name, logits in batch.items()} for batch in found])
     return {name: torch.cat([batch[name] for batch in batches]) for name in batches[0]}
 

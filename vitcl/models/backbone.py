@@ -7,6 +7,7 @@ __all__ = ['BackboneSettings', 'Backbone', 'embed', 'plain_blocks']
 
 # %% ../../nbs/models/11_backbone.ipynb #91238a6c
 import hashlib
+import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
@@ -38,6 +39,9 @@ class BackboneSettings(Settings):
         return str(folder.resolve()) if (folder := Path(name).expanduser()).is_dir() else name
 
 # %% ../../nbs/models/11_backbone.ipynb #bdf891db
+_REMARKS = ("transformers_version", "_name_or_path")  # what saving a checkpoint again changes in its config.json
+
+
 @lru_cache
 def _checksum(path: Path, *version: int) -> str:
     with path.open("rb") as file:
@@ -88,6 +92,8 @@ class Backbone:
     dim: int
     depth: int
     has_class_token: bool
+    config: str  # a hash of what its config.json says
+    commit: str | None  # if it comes from the Hub
 
     @classmethod
     def open(cls, name: str, image_size: int | None = None) -> Self:
@@ -109,7 +115,11 @@ class Backbone:
         sums = "".join(checksum for checksum, _ in examined)
         sha256 = sums if len(examined) == 1 else hashlib.sha256(sums.encode()).hexdigest()
         identity = hashlib.sha256(sha256.encode() + (folder / CONFIG).read_bytes()).hexdigest()
-        return cls(name, folder, sha256, identity, preprocessing, dim, depth, {"cls_token", "norm.weight"} <= {*shapes})
+        said = {key: value for key, value in read_checkpoint_json(folder / CONFIG).items() if key not in _REMARKS}
+        config = hashlib.sha256(json.dumps(said, sort_keys=True).encode()).hexdigest()[:16]
+        commit = None if Path(name).expanduser().is_dir() else folder.name
+        has_class_token = {"cls_token", "norm.weight"} <= {*shapes}
+        return cls(name, folder, sha256, identity, preprocessing, dim, depth, has_class_token, config, commit)
 
     def require_vit(self, by: str) -> None:
         """Raise unless this is a ViT. `by` names what needs one."""

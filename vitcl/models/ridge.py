@@ -185,7 +185,10 @@ class Ridge(nn.Module):
     def _adopt(self, weight: Tensor, penalty: float, fitted: Tensor) -> Tensor:
         """Keep a solution, corrected for unequal classes. Gives each class's correction."""
         balance = self._correction(self.counts.to(weight.device), fitted)
-        self.weight, self.penalty = (weight * balance).to(self.weight).contiguous(), self.penalty.new_tensor(penalty)
+        self.weight, self.penalty = (
+            (weight * balance).float().to(self.weight).contiguous(),
+            self.penalty.new_tensor(penalty),
+        )
         return balance
 
     def _choose(
@@ -213,7 +216,7 @@ class Ridge(nn.Module):
         kernel = _exact(hidden.new_zeros(1)).new_zeros(len(labels), len(labels))
         for start in range(0, len(labels), _CHUNK // 2):  # the lower triangle is enough
             end = start + _CHUNK // 2
-            kernel[start:end, :end] = hidden[start:end] @ hidden[:end].T
+            kernel[start:end, :end] = _exact(hidden[start:end] @ hidden[:end].T)
         targets, hidden = nn.functional.one_hot(labels, len(counts)).to(kernel), _exact(hidden)
         unit = _variance(kernel.diagonal().mean().item(), hidden.mean(0).square().sum().item())
 

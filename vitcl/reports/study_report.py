@@ -7,10 +7,9 @@ __all__ = ['StudyReport']
 
 # %% ../../nbs/reports/05_study_report.ipynb #a9e1f878
 import os
-from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 from matplotlib.figure import Figure
 
@@ -18,29 +17,20 @@ from ..analysis.accuracy_plots import plot_curves
 from ..errors import VitclError
 from .page import Link, picture, table, text
 from .study_tables import accuracy_table, against_paper, paired_table, published_table
-from ..runs.experiment import resolve_run
+from ..runs.experiment import departures
 from ..runs.result import FIGURES, REPORT, RESULTS, Result
 from ..settings import spell
-from ..studies.comparison import cautions, group_runs, variant_settings, varying
+from ..studies.comparison import can_be_told_apart, cautions, group_runs, variant_settings, varying
 from ..studies.study_folder import TABLES, Contents
 
 # %% ../../nbs/reports/05_study_report.ipynb #e797f8b5
-def _departures(run: Result) -> list[str]:
-    """The settings that a command would have to give, besides the method, to make this run."""
-    ours = {key: value for key, value in run.settings.items() if key not in run.incidental}
-    given = {"method": ours["method"]}
-
-    def differs(key: str, usual: Mapping[str, Any]) -> bool:
-        return key in ours and (key not in usual or spell(ours[key]) != spell(usual[key]))
-
-    try:
-        for key in ("data", "scale", "backbone", "recipe"):  # each of these brings other defaults with it
-            if differs(key, resolve_run(given).settings.in_effect()):
-                given[key] = ours[key]
-        usual = resolve_run(given).settings.in_effect()
-    except VitclError:  # the method or its data is not at hand, so its defaults are unknown
-        usual = {}
-    return [key for key in ours if key != "method" and (key in given or differs(key, usual))]
+def _departures(run: Result) -> list[str] | None:
+    if run.changed is None:
+        with suppress(VitclError):
+            return departures(
+                run.settings["method"], {k: v for k, v in run.settings.items() if k not in run.incidental}
+            )
+    return run.changed
 
 # %% ../../nbs/reports/05_study_report.ipynb #afa15ca7
 class StudyReport:
@@ -68,21 +58,29 @@ class StudyReport:
         return picture(figure, self.folder / FIGURES, name, caption)
 
     def _outcome(self) -> str:
-        """A sentence for each protocol, with its best and its worst variant."""
+        """A sentence for each protocol. It names a best variant only if that can be told from the others."""
         sentences = []
         for protocol, groups in self.protocols.items():
-            last = {group.label: fmean(run.class_il.last for run in group.runs.values()) for group in groups}
+            last = {group: fmean(run.class_il.last for run in group.runs.values()) for group in groups}
             best, *others = sorted(last, key=last.__getitem__, reverse=True)
-            ending = f"{best} ends at {last[best]:.1f}% class-IL accuracy"
-            if others:
-                ending += f", the highest of {len(last)} variants. {others[-1]} is lowest, at {last[others[-1]]:.1f}%"
+            if level := [group for group in others if not can_be_told_apart(best, group)]:
+                *names, final = (f"{group.label} ({last[group]:.1f}%)" for group in (best, *level))
+                ending = f"{', '.join(names)} and {final} cannot be told apart in class-IL accuracy"
+            else:
+                ending = f"{best.label} ends at {last[best]:.1f}% class-IL accuracy"
+                ending += f", the highest of {len(last)} variants" * bool(others)
+                ending += ", with one run each" * (bool(others) and all(len(group.runs) == 1 for group in groups))
+            if others and others[-1] not in level:
+                ending += f". {others[-1].label} is lowest, at {last[others[-1]]:.1f}%"
             sentences.append(f"On {protocol}: {ending}.")
         return " ".join(sentences)
 
     def _departing(self) -> str:
         """Every setting that departs from its default in some run, with all of the values that it takes."""
-        pairs = []
-        for key in dict.fromkeys(key for run in self.runs for key in _departures(run)):
+        pairs, changed = [], [_departures(run) for run in self.runs]
+        if None in changed:
+            return "Each run's results.json has its settings."
+        for key in dict.fromkeys(key for keys in changed for key in keys or ()):
             values = list(dict.fromkeys(spell(run.settings[key]) for run in self.runs if key in run.settings))
             pairs.append(f"{key}={values[0]}" if len(values) == 1 else f"{key}=[{','.join(values)}]")
         return f"These settings depart from the defaults: {' '.join(pairs)}." if pairs else "All settings are defaults."

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 
+from ..errors import some
 from ..system.devices import Runtime, evaluating
 from ..system.processes import world
 
@@ -77,6 +78,12 @@ class EWC(nn.Module):
     def consolidate(self, module: nn.Module, fisher: Mapping[str, Tensor], normalize: bool = False) -> None:
         """Anchor `module` where it is, and add a task's `fisher`. A parameter that is not in it stays free."""
         named = dict(module.named_parameters())
+        strays = [name for name in fisher if name not in named or fisher[name].shape != named[name].shape]
+        if strays or not fisher:
+            raise ValueError(
+                f"The Fisher information should be named and shaped like the module's parameters, {some(named, 3)}. "
+                + (f"These entries are not: {some(strays, 3)}." if strays else "It is empty.")
+            )
         new = torch.cat([fisher.get(name, torch.zeros_like(weight)).flatten() for name, weight in named.items()])
         if normalize:
             new = new / new.mean().clamp(min=1e-30)

@@ -85,6 +85,8 @@ class Result(BaseModel):
     train_counts: list[int]
     test_counts: list[int]
     data_fingerprint: str
+    made_with: dict[str, str] | None = None
+    changed: list[str] | None = None
     notes: list[str]
     parameters: int
     kept_bytes: int | None = None

@@ -17,10 +17,10 @@ from ..learner.learner import Learner
 from ..methods.estimates import extraction_seconds
 from ..methods.method import Task
 from ..methods.scoring import explaining_memory
-from .experiment import Experiment, resolve_run
+from .experiment import Experiment, departures, resolve_run
 from .measuring import accuracies, conclude, headline, measure, samples
 from .result import CHECKPOINT, HISTORY, MODEL, REPORT, SAMPLES, TENSORBOARD, Result
-from .run_state import begun_as_released, finished, resumed, tidy, unfinished
+from .run_state import begun_as_released, default_folder, finished, resumed, tidy, unfinished
 from ..system.durations import duration
 from ..system.files import locked, write
 from ..system.processes import joined, world
@@ -30,7 +30,7 @@ from ..system.threads import sharing_the_processor
 from ..training.checkpoints import Checkpoint
 from ..training.events import Callback, TaskDone
 from ..training.logs import History, TensorBoard, require_tensorboard
-from ..training.progress import Progress
+from ..training.progress import Progress, tell
 
 # %% ../../nbs/runs/06_run.ipynb #b9e56c58
 def _opening(experiment: Experiment, folder: Path, learner: Learner, checkpoint: Checkpoint) -> list[str]:
@@ -89,7 +89,7 @@ class _Training:
     def learn(self, task: Task, checkpoint: Checkpoint, watchers: Sequence[Callback]) -> TaskDone:
         try:
             self.learner.learn_task(task.images, watchers, checkpoint)
-            with explaining_memory(self.learner.method):
+            with explaining_memory(self.learner.method), self.learner.method.runtime.in_float32():
                 record = measure(self.learner.method, self.scenario, task.index, checkpoint.seconds)
         except BaseException:
             with suppress(FolderError):
@@ -107,7 +107,11 @@ class _Training:
 
     def write_results(self) -> None:
         write(self.folder / SAMPLES, samples(self.learner.method, self.scenario))
-        conclude(self.learner.method, self.scenario, self.state.records, self.experiment.settings)._save(self.folder)
+        settings = self.experiment.settings
+        result = conclude(self.learner.method, self.scenario, self.state.records, settings)
+        result.made_with = self.state.made_with
+        result.changed = departures(self.experiment.method, settings.in_effect(incidental=False))
+        result._save(self.folder)
         tidy(self.folder)
 
 # %% ../../nbs/runs/06_run.ipynb #180c3bd9
@@ -139,7 +143,12 @@ def execute(
 
 def run_folder(experiment: Experiment, out: str | PathLike[str] | None) -> Path:
     """`out`, or by default a folder under `runs/` that is named after the experiment."""
-    return Path("runs", experiment.name()) if out is None else Path(out).expanduser()
+    if out is not None:
+        return Path(out).expanduser()
+    folder, note = default_folder(experiment, Path("runs"))
+    if note:
+        tell(printable(note))
+    return folder
 
 
 def run(

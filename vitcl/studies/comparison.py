@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['REPLICATE_KEYS', 'METRICS', 'split_of', 'protocol_of', 'variant_settings', 'varying', 'Estimate', 'Group',
-           'group_runs', 'partner_of', 'differences', 'cautions']
+           'group_runs', 'partner_of', 'differences', 'can_be_told_apart', 'cautions']
 
 # %% ../../nbs/studies/01_comparison.ipynb #1c0a9b41
 import json
@@ -142,6 +142,17 @@ def differences(group: Group, partner: Group, metric: str) -> list[float]:
     pairs = [(measure(run), measure(partner.runs[name])) for name, run in group.runs.items() if name in partner.runs]
     return [ours - theirs for ours, theirs in pairs if ours is not None and theirs is not None]
 
+# %% ../../nbs/studies/01_comparison.ipynb #f9a86378
+def can_be_told_apart(group: Group, other: Group) -> bool:
+    """Whether the two groups' final class-IL accuracies differ by more than chance."""
+    from scipy.stats import t  # it takes a second to import
+
+    if len(gaps := differences(group, other, "Last")) > 1:
+        return bool(abs(fmean(gaps)) > t.ppf(0.975, len(gaps) - 1) * stdev(gaps) / len(gaps) ** 0.5)
+    ours, theirs = (fmean(run.class_il.last for run in one.runs.values()) for one in (group, other))
+    variance = (ours * (100 - ours) + theirs * (100 - theirs)) / sum(group.first.test_counts)
+    return bool(abs(ours - theirs) > 2 * variance**0.5)
+
 # %% ../../nbs/studies/01_comparison.ipynb #6251517d
 def cautions(groups: Sequence[Group], several_protocols_expected: bool = False) -> list[str]:
     """A sentence for each reason not to take these groups at face value."""
@@ -155,6 +166,9 @@ def cautions(groups: Sequence[Group], several_protocols_expected: bool = False) 
             found.append(f"{protocol}: the variants differ in their class orders or seeds, so their means do too.")
         if len({(_replicate(run), run.data_fingerprint) for run in runs}) > len({_replicate(run) for run in runs}):
             found.append(f"{protocol}: the runs did not all see the same images.")
+        codes = {(run.settings["method"], (run.made_with or {}).get("code")) for run in runs}
+        if len(codes) > len(dict(codes)):
+            found.append(f"{protocol}: a method's runs were not all made with the same code.")
         if len(budgets := sorted({run.memory[-1] for run in runs} - {0})) > 1:
             found.append(f"{protocol}: the runs keep different numbers of exemplars ({spell(budgets)[1:-1]}).")
     return found

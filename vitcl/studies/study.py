@@ -18,6 +18,7 @@ from ..methods.authors import AS_RELEASED
 from ..methods.registry import import_path
 from ..runs.experiment import Experiment
 from ..runs.result import NOTEBOOK, REPORT, RESULTS, STATE
+from ..runs.run_state import default_folder
 from ..settings import spell
 from .comparison import varying
 from .launching import Order, Outcomes, run_here, slots
@@ -35,6 +36,7 @@ class Job:
     experiment: Experiment
     label: str
     folder: Path
+    note: str | None = None  # why an earlier run with the same settings is not reused
 
     @property
     def state(self) -> str:
@@ -50,7 +52,9 @@ def jobs_of(study: Study, overrides: Mapping[str, Any], runs: Path) -> list[Job]
     chosen = {*study.grid, *overrides, *(key for variant in study.variants for key in variant)}
     differing = {*varying(settings), *(key for key in chosen if not all(key in ours for ours in settings))}
     labels = [" ".join(f"{k}={spell(v)}" for k, v in ours.items() if k in chosen & differing) for ours in settings]
-    return [Job(e, label or e.method.name, runs / e.name()) for e, label in zip(experiments, labels, strict=True)]
+    return [
+        Job(e, label or e.method.name, *default_folder(e, runs)) for e, label in zip(experiments, labels, strict=True)
+    ]
 
 
 def plan_rows(jobs: list[Job]) -> tuple[list[list[str]], str]:
@@ -61,9 +65,12 @@ def plan_rows(jobs: list[Job]) -> tuple[list[list[str]], str]:
     times = {folder: duration(estimate) for folder, estimate in seconds.items() if estimate}
     rows = [[job.label, str(job.folder), job.state, times.get(job.folder, "–")] for job in jobs]
     total = f"{len(jobs)} runs, {len(jobs) - len(waiting)} finished."
+    notes = [job.note for job in jobs if job.note]
     if waiting:
         total += f" The rest would train for about {duration(sum(seconds.values()))} on this machine."
-    return [["run", "folder", "state", "training"], *rows], f"{total} {gpu_estimate(loads)}".strip()
+    return [["run", "folder", "state", "training"], *rows], "\n".join(
+        [*notes, f"{total} {gpu_estimate(loads)}".strip()]
+    )
 
 # %% ../../nbs/studies/07_study.ipynb #2755b57e
 Launch = Callable[[Sequence[Order]], Outcomes]
@@ -90,6 +97,8 @@ def run_study(
         for key in AS_RELEASED.keys() - job.experiment.settings.model_fields_set:
             settings.pop(key, None)  # so that a run that was begun in format 1 goes on as it began
         order = Order(settings, job.folder, f"[{index + 1}/{len(jobs)}]", job.label)
+        if job.note:
+            print(f"{order.tag} {job.note}", file=sys.stderr)
         if job.state == "finished" and (job.folder / REPORT).exists():
             print(f"{order.tag} {job.label}: already finished", file=sys.stderr)
         else:

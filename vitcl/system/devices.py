@@ -13,7 +13,7 @@ import platform
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from math import ceil
 from pathlib import Path
@@ -28,7 +28,9 @@ from .processes import world
 
 # %% ../../nbs/system/05_devices.ipynb #e991db1b
 class DeviceSettings(Settings):
-    device: str = setting("auto", "auto, cpu, mps, cuda or cuda:N.", incidental=True)
+    device: str = setting(
+        "auto", "cpu, mps, cuda or cuda:N. auto is CUDA if there is one, and else the CPU.", incidental=True
+    )
     precision: Literal["auto", "fp32", "tf32", "bf16", "fp16"] = setting(
         "auto", "Precision of training. auto uses mixed precision on hardware where it is faster.", incidental=True
     )
@@ -59,7 +61,8 @@ def _choose_device(name: str) -> torch.device:
     name = name.strip().lower()
     if name != "auto" and name not in present:
         raise SettingsError(f"device={name} is not available. This machine has: {', '.join(present)}.")
-    name = present[-1] if name == "auto" else name
+    if name == "auto":
+        name = "cuda" if "cuda" in present else "cpu"
     return torch.device("cuda", torch.cuda.current_device()) if name == "cuda" else torch.device(name)
 
 # %% ../../nbs/system/05_devices.ipynb #d497faf5
@@ -135,15 +138,21 @@ class Runtime:
     @contextmanager
     def matmul_precision(self) -> Iterator[None]:
         """The context for a whole stage. On CUDA it enables TF32, unless the precision is fp32."""
-        if self.device.type != "cuda" or self.precision == "fp32":
+        if self.device.type != "cuda":
             yield
             return
-        before = torch.get_float32_matmul_precision()
-        torch.set_float32_matmul_precision("high")
+        matmul, convolution = torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32
+        torch.set_float32_matmul_precision("highest" if self.precision == "fp32" else "high")
+        torch.backends.cudnn.allow_tf32 = self.precision != "fp32"
         try:
             yield
         finally:
-            torch.set_float32_matmul_precision(before)
+            torch.set_float32_matmul_precision(matmul)
+            torch.backends.cudnn.allow_tf32 = convolution
+
+    def in_float32(self) -> AbstractContextManager[None]:
+        """The context for predicting and measuring, which never use TF32."""
+        return replace(self, precision="fp32").matmul_precision()
 
     @contextmanager
     def explaining_memory(self, batch_size: int) -> Iterator[None]:

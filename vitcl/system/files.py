@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['PARTIAL', 'FORMAT', 'LOCK', 'writing', 'replacing', 'remove_partials', 'write', 'write_json', 'read_json', 'locked',
-           'contents', 'digest', 'cache_dir', 'Written']
+           'contents', 'digest', 'cache_dir', 'size_limit', 'Written', 'output']
 
 # %% ../../nbs/system/01_files.ipynb #95528df9
 import hashlib
@@ -21,7 +21,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
-from ..errors import FolderError
+from ..errors import FolderError, SettingsError
 
 # %% ../../nbs/system/01_files.ipynb #150cf8f0
 PARTIAL = ".partial-vitcl-"  # how the name of an unfinished file begins
@@ -67,7 +67,7 @@ def write(path: Path, content: str | bytes) -> None:
         partial.write_bytes(_encoded(content))
 
 # %% ../../nbs/system/01_files.ipynb #4284cc8f
-FORMAT = 2
+FORMAT = 3
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
@@ -134,6 +134,15 @@ def cache_dir() -> Path:
     """Where downloads go: `$VITCL_CACHE`, or the user's cache folder."""
     return Path(os.environ.get("VITCL_CACHE") or user_cache_path("vitcl")).expanduser()
 
+
+def size_limit() -> int:
+    """The most bytes that the cached features may take. With 0, nothing about any image is cached."""
+    text = os.environ.get("VITCL_CACHE_GB") or "25"
+    with suppress(ValueError, OverflowError):
+        if float(text) >= 0:
+            return int(float(text) * 1e9)
+    raise SettingsError(f"VITCL_CACHE_GB={text} is not valid: it should be a number of gigabytes, 0 or more.")
+
 # %% ../../nbs/system/01_files.ipynb #33c2d163
 class Written:
     """The files under `folder` that vitcl has generated, and that nobody has changed since."""
@@ -158,7 +167,10 @@ class Written:
             if path.exists() and path not in self:
                 names = (path.with_stem(f"{path.stem}.kept-{number}") for number in count(1))
                 path.rename(next(name for name in names if not name.exists()))
-            write(self.record, "\n".join(dict.fromkeys([*self._entries(), self._entry(path, digest(partial))])))
+            self._note(path, partial)
+
+    def _note(self, path: Path, partial: Path) -> None:
+        write(self.record, "\n".join(dict.fromkeys([*self._entries(), self._entry(path, digest(partial))])))
 
     def clear(self, folder: Path) -> None:
         """Remove vitcl's files from `folder`, and the folder itself if that empties it."""
@@ -171,3 +183,19 @@ class Written:
                 write(self.record, "\n".join(entry for entry in self._entries() if entry not in ours))
                 with suppress(OSError):
                     folder.rmdir()
+
+
+@contextmanager
+def output(path: Path, force: bool = False) -> Iterator[Path]:
+    """`replacing`, for a file that the user has named. Without `force`, a file that is not vitcl's is refused."""
+    written = Written(path.parent)
+    with replacing(path) as partial:
+        if not path.parent.is_dir():
+            raise FolderError(f"Cannot write {path}: there is no folder {path.parent}.")
+        if path.is_file() and not force and path not in written:
+            raise FolderError(
+                f"{path} exists, and is not a file that vitcl wrote and nobody has changed. "
+                "Choose another name, or replace it with --force (force=True in Python)."
+            )
+        yield partial
+        written._note(path, partial)

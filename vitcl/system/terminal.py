@@ -48,7 +48,7 @@ def print_predictions(
 ) -> None:
     """Print `Prediction`s as a table, CSV or JSON. `top` is how many classes each holds, if that was asked for.
 
-    `novelty` adds the columns `unknown` and `novelty` to a table or CSV. JSON always has them.
+    `novelty` adds that column to a table or CSV. JSON always has it, and CSV always has `unknown`.
     """
     ranks = ["", *(f"_{rank}" for rank in range(2, min(top or 1, len(classes)) + 1))]
     header = [f"{column}{rank}" for rank in ranks for column in ("label", "score")]
@@ -60,11 +60,11 @@ def print_predictions(
         print("[]" if opening == "[\n" else "\n]")
     elif form == "csv":
         writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerow(["path", *header, *["unknown", "novelty"] * novelty])
+        writer.writerow(["path", *header, "unknown", *["novelty"] * novelty])
         for found in predictions:
             cells = (cell for label, score in found.top for cell in (csv_text(label), f"{score:.6f}"))
             strangeness = [str(found.unknown).lower(), f"{found.novelty:.6f}"]
-            writer.writerow([csv_text(found.path), *cells, *strangeness * novelty])
+            writer.writerow([csv_text(found.path), *cells, *strangeness[: 1 + novelty]])
     else:
         width = max(len(printable(name)) for name in (*classes, *header))
         print(*(f"{'label':{width}}  score" for _ in ranks), *["novelty        "] * novelty, "path", sep="  ")

@@ -46,9 +46,7 @@ class _Halves(Stepper):
     def _add_gradients(self, batch: Batch, weight: float) -> None:
         with self.runtime.autocast(), compiling_blocks(not self.recorder or self.recorder.sees_compiled):
             terms = self.stage.loss(batch)
-        found = torch.autograd.grad(
-            torch.stack(list(terms.values())).sum() * weight, self.parameters, allow_unused=True
-        )
+        found = torch.autograd.grad(self._total(terms) * weight, self.parameters, allow_unused=True)
         reached = [index for index, gradient in enumerate(found) if gradient is not None]
         torch._foreach_add_([self.gradients[index] for index in reached], [found[index] for index in reached])
         self.reached.update(reached)

@@ -27,7 +27,8 @@ from ..errors import DataError, FolderError, SettingsError, TrainingError
 from ..models.adapters import features_of
 from ..system.devices import Runtime, to_device
 from ..system.durations import duration
-from .cache import Array, Shelf, size_limit
+from ..system.files import size_limit
+from .cache import Array, Shelf
 from .progress import tell
 
 # %% ../../nbs/training/11_features.ipynb #9573d117
@@ -118,7 +119,7 @@ class FeatureRows:
         decoded = torch.from_numpy(np.stack(list(images))).permute(0, 3, 1, 2)
         for part in decoded.split(self._batch):
             pixels = part.contiguous().to(self._runtime.device)
-            with self._runtime.autocast():
+            with self._runtime.autocast(), self._runtime.matmul_precision():
                 features = extractor.function(extractor.preprocessing(pixels))
             if self._kind not in features:
                 raise SettingsError(f"The method reads {self._kind}, and {extractor.name} gives only pooled features.")

@@ -79,6 +79,11 @@ class _Epochs:
                 at.step, at.work = at.step + 1, at.work + len(rows) * stage.cost
                 self.emit(StepDone(self.task, stage.name, at.epoch + 1, schedule.epochs, len(rows) * stage.cost))
                 if at.step == len(order):
+                    if idle := stepper.idle_terms():
+                        raise TrainingError(
+                            f"The loss term '{idle[0]}' of the stage '{stage.name}' has no gradient, so it trains "
+                            "nothing. Compute it from the stage's parameters, without torch.no_grad() or detach()."
+                        )
                     self.end_epoch(lr)
                 yield
 

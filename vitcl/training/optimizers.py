@@ -61,8 +61,8 @@ def _weights(modules: Iterable[nn.Module], kinds: tuple[type[nn.Module], ...]) -
     return {layer.weight for module in modules for layer in module.modules() if isinstance(layer, kinds)}
 
 
-def build_optimizers(model: nn.Module, stage: Stage) -> list[Optimizer]:
-    """Optimisers that between them hold exactly the stage's parameters."""
+def build_optimizers(model: nn.Module, stage: Stage, scaled: bool = False) -> list[Optimizer]:
+    """Optimisers that between them hold exactly the stage's parameters. `scaled` says that the loss is scaled."""
     schedule, parameters, roots = stage.schedule, stage.parameters(), [model, *stage.modules()]
     fused = parameters[0].device.type in ("cpu", "cuda")
     factors = stage.factors()
@@ -75,6 +75,7 @@ def build_optimizers(model: nn.Module, stage: Stage) -> list[Optimizer]:
         ]
 
     if schedule.optimizer == "sgd":
+        fused &= not scaled  # if the scaler skips fused SGD's first step, its momentum stays uninitialised memory
         return [SGD(groups(parameters), schedule.lr, momentum=0.9, weight_decay=schedule.weight_decay, fused=fused)]
     decayed, hidden = _weights(roots, (nn.Linear, nn.Conv2d)), set()
     if schedule.optimizer == "muon":

@@ -40,8 +40,10 @@ class Stepper:
 
     def __init__(self, model: nn.Module, stage: Stage, runtime: Runtime) -> None:
         self.stage, self.runtime, self.processes = stage, runtime, world().size
-        self.optimizers = build_optimizers(model, stage)
-        self.scaler = torch.GradScaler("cuda", enabled=runtime.precision == "fp16")
+        self.optimizers = build_optimizers(model, stage, scaled=runtime.precision == "fp16")
+        self.scaler = torch.GradScaler(runtime.device.type, enabled=runtime.precision == "fp16")
+        self._with_gradient: set[str] = set()
+        self._without: dict[str, Tensor] = {}  # the size of each term, over the steps in which it had no gradient
 
     @cached_property
     def _shared_loss(self) -> DistributedDataParallel:
@@ -83,8 +85,22 @@ class Stepper:
     def _backward(self, loss: Loss, batch: Batch, weight: float, address: Sequence[int]) -> dict[str, Tensor]:
         with seeded(self.runtime.device, *address), self.runtime.autocast():
             terms = loss(batch)
-        self.scaler.scale(torch.stack(list(terms.values())).sum() * weight).backward()
+        if (total := self._total(terms) * weight).requires_grad:
+            self.scaler.scale(total).backward()
         return {name: term.detach().float() for name, term in terms.items()}
+
+    def _total(self, terms: dict[str, Tensor]) -> Tensor:
+        for name, term in terms.items():
+            if term.requires_grad:
+                self._with_gradient.add(name)
+            elif name not in self._with_gradient:
+                self._without.setdefault(name, torch.zeros_like(term)).add_(term.abs())
+        return torch.stack([term.to(self.runtime.device) for term in terms.values()]).sum()
+
+    def idle_terms(self) -> list[str]:
+        """The terms of the loss that have had a value, and never a gradient. This reads from the device."""
+        working = world().gather([*self._with_gradient])
+        return sorted({*world().gather([name for name, size in self._without.items() if size])} - {*working})
 
     def _update(self, lr: float | Tensor) -> None:
         def has_gradients(optimizer: Optimizer) -> bool:
@@ -100,4 +116,5 @@ class Stepper:
                 group["lr"] = lr * group["factor"]
             self.scaler.step(optimizer)
             optimizer.zero_grad()
-        self.scaler.update()
+        if optimizers:
+            self.scaler.update()

@@ -10,9 +10,11 @@ import atexit
 import os
 import shutil
 import tarfile
+import unicodedata
 import zipfile
 import zlib
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from lzma import LZMAError
@@ -53,6 +55,15 @@ def require_small(file: Path, gigabytes: float) -> None:
             raise DataError(f"Cannot read {file}: it unpacks to more than {gigabytes:g} GB.")
 
 # %% ../../../nbs/data/sources/11_archives.ipynb #a1bebd13
+def _require_apart(folder: Path, names: Iterable[str]) -> None:
+    """Raise if two different names among the unpacked members and their folders have become one."""
+    spellings: dict[str, PurePosixPath] = {}
+    for path in dict.fromkeys(part for name in map(PurePosixPath, names) for part in (*name.parents, name)):
+        other = spellings.setdefault(unicodedata.normalize("NFC", str(path)).casefold(), path)
+        if other != path and (folder / path).samefile(folder / other):
+            raise DataError(f"this disk cannot hold both of its members {other} and {path}. Rename one of them")
+
+
 def _unpack_zip(file: Path, folder: Path, free: int) -> None:
     with zipfile.ZipFile(file, metadata_encoding="utf-8") as archive:
         members = archive.infolist()
@@ -65,9 +76,12 @@ def _unpack_zip(file: Path, folder: Path, free: int) -> None:
             if count > 1:
                 raise DataError(f"it has {count} members named {name}")
         archive.extractall(folder, members)
+    _require_apart(folder, (member.filename for member in members))
 
 
 def _unpack_tar(file: Path, folder: Path, free: int) -> None:
+    if not hasattr(tarfile, "data_filter"):
+        raise DataError("only Python 3.11.4 and later can do that safely. Unpack it yourself, and give the folder")
     size = members = 0
 
     def checked(member: tarfile.TarInfo, destination: str) -> tarfile.TarInfo:
@@ -78,6 +92,7 @@ def _unpack_tar(file: Path, folder: Path, free: int) -> None:
 
     with tarfile.open(file) as archive:
         archive.extractall(folder, filter=checked)
+        _require_apart(folder, (member.name.lstrip("/") for member in archive if member.isfile()))
 
 
 _DAMAGE = OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, tarfile.TarError, zlib.error, LZMAError

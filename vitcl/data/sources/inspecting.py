@@ -7,78 +7,53 @@ __all__ = ['describe_source']
 
 # %% ../../../nbs/data/sources/32_inspecting.ipynb #484b5fd6
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
-from ..checking import content_key, readable
-from ..image_files import has_deep_colour, open_header
-from ..imageset import ImageSet
-from ..pixels import AS_VIEWED, Picture, Rendering
+import numpy as np
+
+from ..checking import check_depth, examine, hashes_of
+from ..copies import SIGNATURE, originals
+from ..pixels import AS_VIEWED, Rendering
 from .source import Source
 from ...errors import DataError
 
 # %% ../../../nbs/data/sources/32_inspecting.ipynb #7ba04a97
-def _splits(source: Source) -> dict[str, ImageSet]:
-    found = {"train": source.train, "validation": source.validation, "test": source.test}
-    return {split: images for split, images in found.items() if images}
-
-
-def _glimpse(picture: Picture) -> Hashable:
-    """A cheap signature that identical images share."""
-    if isinstance(picture, Path):
-        with suppress(OSError), picture.open("rb") as file:
-            file.seek((size := picture.stat().st_size) // 2)
-            return size, hash(file.read(4096))
-    return len(picture) if isinstance(picture, bytes) else None
-
-
-def _copies(source: Source) -> Iterator[list[dict[str, str]]]:
-    """Each group of identical images that spans classes or splits."""
-    alike = defaultdict(list)
-    for split, images in _splits(source).items():
-        for row, picture in enumerate(images.pictures):
-            alike[_glimpse(picture)].append((split, images, row))
-    for group in alike.values():
-        by_key = defaultdict(list)
-        for split, images, row in group if len(group) > 1 else ():
-            entry = {"path": images.name(row), "label": images.classes[images.labels[row]], "split": split}
-            with suppress(DataError):
-                by_key[content_key(images.pictures[row])].append(entry)
-        yield from (same for same in by_key.values() if len({(each["split"], each["label"]) for each in same}) > 1)
-
-# %% ../../../nbs/data/sources/32_inspecting.ipynb #849ca402
-def _headers(images: ImageSet, rendering: Rendering) -> tuple[list[dict[str, str]], list[str]]:
-    """The images that do not open, and notes on their depth."""
-    unreadable, deep = [], []
-    for row, picture in enumerate(images.pictures):
-        try:
-            if isinstance(picture, Path | bytes):
-                with open_header(picture) as image:
-                    deep += [row] if image.mode[0] in "IF" or has_deep_colour(image) else []
-        except DataError as error:
-            unreadable.append({"path": images.name(row), "reason": str(error)})
-    try:
-        return unreadable, readable([images.take(deep[:: len(deep) // 8 + 1])], rendering=rendering)[1]
-    except DataError as error:
-        return unreadable, [f"In a sample of the images: {' '.join(str(error).split())}"]
-
-
 def describe_source(source: Source, rendering: Rendering = AS_VIEWED) -> dict[str, Any]:
     """A description of how a source was read and what it holds, as JSON values."""
-    splits = _splits(source)
-    counts = {split: dict(zip(images.classes, images.counts.tolist(), strict=True)) for split, images in splits.items()}
-    names = dict.fromkeys(name for images in splits.values() for name in images.present)
-    checked = [_headers(images, rendering) for images in splits.values()]
+    splits = {"train": source.train, "validation": source.validation, "test": source.test}
+    sets = {split: images for split, images in splits.items() if images}
+    unreadable, deep, places, keys, signatures = [], {}, [], [], bytearray()
+    for split, images in sets.items():
+        for row, facts in enumerate(examine(images.pictures, rendering)):
+            if isinstance(facts, DataError):
+                unreadable.append({"path": images.name(row), "reason": str(facts)})
+                continue
+            places.append((split, row))
+            keys.append(facts.key)
+            signatures += facts.signature
+            deep |= {images.name(row): facts.bits_used} if facts.bits_used else {}
+    try:
+        notes = check_depth(deep)
+    except DataError as error:
+        notes = [" ".join(str(error).split())]
+
+    firsts, copies = originals(hashes_of(keys), np.frombuffer(signatures, SIGNATURE)), defaultdict(list)
+    for at in np.flatnonzero(np.bincount(firsts)[firsts] > 1):
+        split, row = places[at]
+        images = sets[split]
+        copies[firsts[at]].append(
+            {"path": images.name(row), "label": images.classes[images.labels[row]], "split": split}
+        )
+    counts = {split: dict(zip(images.classes, images.counts.tolist(), strict=True)) for split, images in sets.items()}
+    names = dict.fromkeys(name for images in sets.values() for name in images.present)
     return {
         "data": source.name,
         "layout": source.layout,
-        "classes": {name: {split: counts[split].get(name, 0) for split in splits} for name in names},
+        "classes": {name: {split: counts[split].get(name, 0) for split in sets} for name in names},
         "left_out": [
             {"what": reason.noun, "reason": reason.why, "paths": paths} for reason, paths in source.left_out.items()
         ],
-        "unreadable": [entry for entries, _ in checked for entry in entries],
-        "duplicates": list(_copies(source)),
-        "notes": [*source.notes, *next((notes for _, notes in checked if notes), [])],
+        "unreadable": unreadable,
+        "duplicates": [same for same in copies.values() if len({(one["split"], one["label"]) for one in same}) > 1],
+        "notes": [*source.notes, *notes],
     }

@@ -82,8 +82,6 @@ def read_transfer(name: str, data_dir: Path | None) -> Source:
     elif name == "cub200":
         (train, test), how = _official_cub(root), "by its official train_test_split.txt, and not as PILOT splits it"
     else:
-        (train, test), how = (
-            _four_fifths(_class_folders(root)),
-            "by vitcl, with a fifth of each class for testing, and not as PILOT splits it",
-        )
+        note = f"{name} is split by vitcl, with a fifth of each class for testing, and not as PILOT splits it."
+        return Source(name, *_four_fifths(_class_folders(root)), notes=(note,), layout="a folder for each class")
     return Source(name, train, test, notes=(f"{name} is split {how}.",))

@@ -52,7 +52,7 @@ def _in_path(given: Path, settings: ReadingSettings, say: Callable[[str], object
 def open_unlabelled(
     images: Any, settings: ReadingSettings | None = None, say: Callable[[str], object] = print
 ) -> Iterator[Any]:
-    """Yield every picture in `images`: a file, folder, data set, array or Pillow image, or an iterable of those."""
+    """Yield every picture in `images`: a path, open file, data set, array or Pillow image, or an iterable of those."""
     settings = settings or ReadingSettings()
     if sheet := sheet_of(images):
         images = pictures_of(sheet, settings, NO_FILES)
@@ -67,8 +67,9 @@ def open_unlabelled(
             images = [images]
         elif images.shape[0] in (3, 4):
             raise DataError(f"An array of shape {tuple(images.shape)} is ambiguous. Pass a list of images.")
-    for item in images if isinstance(images, Iterable) and not isinstance(images, str | bytes) else [images]:
+    one = not isinstance(images, Iterable) or isinstance(images, str | bytes) or hasattr(images, "read")
+    for item in [images] if one else images:
         if isinstance(item, str | PathLike):
             yield from _in_path(Path(item).expanduser(), settings, say)
         else:
-            yield item
+            yield item.read() if hasattr(item, "read") else item
