@@ -124,12 +124,15 @@ def snapshot(folder):
 
 
 def moments_of(work, monkeypatch, folder=Path("model")):
-    """Copies of a model's folder as a kill would leave it, before each renaming or removal that `work` does."""
+    """Copies of a model and its history as a kill would leave them, before each renaming or removal by `work`."""
     copies, numbers = [], count(len(contents(Path())))
 
     def watched(function):
         def call(*arguments, **options):
-            copies.append(shutil.copytree(folder, Path(f"killed-{next(numbers)}")))
+            place = Path(f"killed-{next(numbers)}")
+            for history in folder.parent.glob(f".{folder.name}.history-*"):
+                shutil.copytree(history, place / history.name)
+            copies.append(shutil.copytree(folder, place / folder.name))
             return function(*arguments, **options)
 
         return call

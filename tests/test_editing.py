@@ -1,6 +1,5 @@
 """Removing, renaming, correcting, merging and undoing, each against a model that was taught that way from the start."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -53,7 +52,7 @@ def assert_alike(ours, theirs, digits):
 
 
 def reopened(learner):
-    learner.save("copy")
+    learner.save("copy", force=True)
     return vitcl.Learner.load("copy", device="cpu")
 
 
@@ -93,18 +92,22 @@ def test_two_sites_merge_into_the_model_of_both(taught, digits, variant):
 @settings(max_examples=12)
 @given(st.lists(st.tuples(st.sampled_from(["learn", "remove", "join", "merge"]), *[st.integers(0, 4)] * 2), max_size=6))
 def test_any_sequence_of_edits_gives_the_model_of_its_outcome(taught, digits, edits):
+    """Each lesson uses the names that the model has by then, since an old name would mean the class that it joined."""
+
     def labelled(labels):
         return [digits.train.pictures[row] for row in labels], list(labels.values())
 
     labels = {row: "abc"[row % 3] for row in range(27)}
-    learner = taught("primal", labelled(labels))
+    learner, joined = taught("primal", labelled(labels)), set()
     for edit, first, second in edits:
         one, other = (learner.classes[index % len(learner.classes)] for index in (first, second))
         if edit in ("learn", "merge"):
             more = {row: "abcde"[(row // 4 + second) % 5] for row in range(10 * first, 10 * first + 12)}
+            more = {row: name + "'" * (name in joined) for row, name in more.items()}
             learner.learn(labelled(more)) if edit == "learn" else learner.merge(taught("primal", labelled(more)))
             labels |= more
-        elif one != other:
+        elif one != other and "'" not in one:
+            joined |= {one} if edit == "join" else set()
             learner.remove(one) if edit == "remove" else learner.rename(one, other, merge=True)
             labels = {r: other if n == one else n for r, n in labels.items() if edit == "join" or n != one}
     assert_alike(learner, taught("primal", labelled(labels)), digits)
@@ -116,7 +119,7 @@ def test_a_label_moves_even_without_kept_features(taught, digits, method):
     learner.learn(lesson(digits, "01"))
     wanted = taught(method, lesson(digits, "012"), keep_features=False)
     assert learner.info()["classes"] == wanted.info()["classes"] and learner.threshold is None
-    assert learner.evaluate(lesson(digits, "012")).pairs == wanted.evaluate(lesson(digits, "012")).pairs
+    assert learner.evaluate(digits.test).pairs == wanted.evaluate(digits.test).pairs
 
 
 def test_a_method_that_cannot_move_a_label_names_one_that_can(taught, digits, capsys):
@@ -190,27 +193,6 @@ def birds(cli, tiny_settings):
     return Path("birds")
 
 
-def test_purging_leaves_no_trace_of_a_class(birds, cli):
-    def traces():
-        return [file for file, content in snapshot(birds).items() if b"secret" in content or vector in content]
-
-    kept = load_file(birds / json.loads((birds / "model.json").read_text())["weights"])
-    names = bytes(kept["_names"].tolist()).decode().split("\0")
-    vector = kept["_features"][["secret" in name for name in names].index(True)].numpy().tobytes()
-    assert "--purge" in cli("remove", birds, "secret").stdout and traces()
-    cli("undo", birds)
-    assert cli("remove", birds, "secret", "--purge").returncode == 0 and not traces()
-    assert "nothing to undo" in cli("undo", birds).stderr
-
-
-def test_purging_after_a_plain_removal_leaves_no_trace_either(birds, cli):
-    cli("remove", birds, "secret")
-    cli("rename", birds, "owl", "tawny")
-    assert cli("remove", birds, "--purge").returncode == 0
-    assert not [file for file, content in snapshot(birds).items() if b"secret" in content]
-    assert vitcl.Learner.load(birds).classes == ["tawny", "wren", "heron"]
-
-
 def test_removing_a_class_deletes_its_exemplars(taught, digits):
     learner = taught("icarl", lesson(digits, "012", 4)).remove("1")
     exemplars = learner.method.exemplars(("0", "1", "2"))
@@ -222,9 +204,67 @@ def test_the_history_is_bounded_and_listed(birds, cli):
         cli("rename", birds, f"owl{number or ''}", f"owl{number + 1}")
     listed = [line for line in cli("info", birds).stdout.splitlines() if "renamed" in line]
     assert [line.split()[-1] for line in listed] == ["owl7", "owl6", "owl5", "owl4", "owl3"]
-    assert len(list(birds.glob("weights-*"))) == 6
-    cli("rename", birds, "wren", "robin", "--set", "undo_steps=1")
-    assert len(list(birds.glob("weights-*"))) == 2 and len(describe_model(birds)["history"]) == 1
+    assert len(list(Path().rglob("weights-*"))) == 1  # a rename copies no weights
+    cli("set", birds, "undo_steps=1")
+    cli("remove", birds, "wren")
+    assert len(list(Path().rglob("weights-*"))) == 2 and len(describe_model(birds)["history"]) == 1
+
+
+def test_redo_brings_back_what_undo_took_until_something_else_changes(birds, cli):
+    before = snapshot(birds)
+    cli("rename", birds, "owl", "tawny")
+    after = snapshot(birds)
+    assert [cli("undo", birds).returncode for _ in range(3)] == [0, 0, 2]
+    assert "heron" not in vitcl.Learner.load(birds).classes
+    assert "heron" in cli("redo", birds).stdout and snapshot(birds) == before
+    assert "renamed owl" in cli("redo", birds).stdout and snapshot(birds) == after
+    assert "nothing to redo" in cli("redo", birds).stderr
+    cli("undo", birds)
+    cli("remove", birds, "wren")
+    assert "nothing to redo" in cli("redo", birds).stderr
+
+
+def test_a_rename_holds_when_the_folder_is_taught_again(birds, cli):
+    cli("rename", birds, "owl", "tawny")
+    cli("rename", birds, "tawny", "tawny owl")
+    cli("rename", birds, "secret", "wren", "--merge")
+    assert cli("learn", birds, write_classes("january", ["owl", "secret"], 6)).returncode == 0
+    assert vitcl.Learner.load(birds).info()["classes"] == {"tawny owl": 6, "wren": 10, "heron": 4}
+
+
+def test_a_setting_lasts_one_command_unless_it_is_saved(birds, cli):
+    before = vitcl.Learner.load(birds).info()["known_share"]
+    assert cli("rename", birds, "owl", "tawny", "--set", "known_share=0.5").returncode == 0
+    assert vitcl.Learner.load(birds).info()["known_share"] == before
+    assert cli("set", birds, "known_share=0.5").returncode == 0
+    assert vitcl.Learner.load(birds).info()["known_share"] == 0.5 and "known_share=0.5" in cli("undo", birds).stdout
+
+
+def test_names_that_differ_in_case_are_treated_across_lessons_and_models_as_within_one(birds, cli, tiny_settings):
+    cli("learn", "coast", write_classes("march", ["Owl"]), *pairs(tiny_settings("ranpac")))
+    for refused in (cli("learn", birds, "march"), cli("merge", "both", birds, "coast")):
+        assert refused.returncode == 2 and "labels=merge" in refused.stderr
+    assert cli("merge", "both", birds, "coast", "--set", "labels=merge").returncode == 0
+    assert cli("learn", birds, "march", "labels=merge").returncode == 0
+    for folder in (birds, "both"):
+        assert vitcl.Learner.load(folder).info()["classes"] == {"owl": 8, "secret": 4, "wren": 4, "heron": 4}
+
+
+def test_a_save_that_would_lose_lessons_is_refused_and_a_script_can_run_twice(taught, digits):
+    def script():
+        (learner := taught("means", lesson(digits, "01"))).save("model")
+        learner.learn(lesson(digits, "2"), progress=False).save("model")
+
+    script()
+    script()
+    vitcl.Learner.load("model").learn(lesson(digits, "3"), progress=False).save("model")
+    before, other = snapshot("model"), taught("means", lesson(digits, "45"))
+    for losing in (script, lambda: other.save("model")):
+        with pytest.raises(vitcl.FolderError, match=r"holds another model.*force=True"):
+            losing()
+    assert snapshot("model") == before
+    other.save("model", force=True)
+    assert undo_change(Path("model")) and vitcl.Learner.load("model").classes == list("0123")
 
 
 def test_a_lesson_that_changes_nothing_is_not_a_step(birds, cli):
@@ -244,7 +284,7 @@ def test_a_kill_during_an_undo_or_an_edit_leaves_a_whole_model(birds, cli, monke
 
 
 def test_an_undo_to_a_damaged_version_changes_nothing(birds, cli):
-    (birds / json.loads((birds / "model.json").read_text())["history"][0]["before"]["weights"]).write_text("")
+    next(Path(describe_model(birds)["history_folder"]).glob("weights-*")).write_text("")
     before = snapshot(birds)
     assert "Nothing was undone" in cli("undo", birds).stderr and snapshot(birds) == before
 

@@ -10,7 +10,8 @@ import torch
 from helpers import FIXTURES, TINY, lesson, moments_of, snapshot, stop_at, tiny_learner, tiny_run
 
 import vitcl
-from vitcl.learner.model_folder import Manifest, describe_model, read_model, write_model
+from vitcl.learner.manifest import Manifest
+from vitcl.learner.model_folder import describe_model, read_model, write_model
 from vitcl.learner.teaching import teach
 from vitcl.reports.tables import Table
 from vitcl.runs import rendering
@@ -23,7 +24,9 @@ MODEL = Path("model")
 
 def save(value, folder=MODEL):
     manifest = Manifest(settings={}, tasks=[["owl"]], preprocessing={}, images=[1])
-    write_model(folder, manifest, {"value": torch.tensor([float(value)])})
+    write_model(
+        folder, manifest, {"value": torch.tensor([float(value)]), "_seen": torch.zeros(1, 2, dtype=torch.int64)}
+    )
 
 
 def saved(folder=MODEL):

@@ -258,16 +258,16 @@ def test_too_large_a_request_is_refused_before_it_ends_even_if_it_states_no_size
 
 
 def test_clients_that_leave_halfway_give_their_turns_back(server, taught):
-    for _ in range(Limits.uploads_at_once + 1):
+    for _ in range(Limits.requests_at_once + 1):
         with begun(server, 1000) as connection:
             connection.send(HEAD)
     assert post(server, taught.photos[:1]).status == 200
 
 
 @contextmanager
-def limited(model, **limits):
+def limited(model, named=(), **limits):
     """A server in this process, with limits that a test can reach."""
-    server = make_server(model, Limits(**limits))
+    server = make_server(model, Limits(**limits), named=named)
     with listen("127.0.0.1", 0) as listener:
         found = SimpleNamespace(url=url_of(listener))
         (thread := Thread(target=server.run, args=([listener],), daemon=True)).start()
@@ -279,25 +279,47 @@ def limited(model, **limits):
 
 
 def test_a_stalled_upload_loses_its_turn(taught):
-    with limited(ServedModel(taught.first, {}), uploads_at_once=1, seconds_per_upload=0.5) as server:
+    with limited(ServedModel(taught.first, {}), requests_at_once=1, seconds_per_upload=0.5) as server:
         with begun(server, 1000) as stalled:
             assert stalled.getresponse().status == 408
         assert post(server, taught.photos[:1]).status == 200
 
 
-def test_requests_wait_unread_and_too_many_are_turned_away(taught):
-    body = HEAD + noise(8) + TAIL
-    with limited(ServedModel(taught.first, {}), uploads_at_once=1, requests_at_once=2) as server, ExitStack() as stack:
-        first = stack.enter_context(begun(server, len(body)))
-        info(server)  # by now the server has seen that request
-        second = stack.enter_context(begun(server, 8))
-        second.send(b"nonsense")
-        info(server)
-        assert_refused(post(server, taught.photos[:1]), 503, "busy")
-        assert not select.select([second.sock], [], [], 0.1)[0], "it was read out of turn"
-        first.send(body)
-        assert [each.getresponse().status for each in (first, second)] == [200, 400]
+def test_stalled_uploads_keep_nobody_waiting(server, taught):
+    with ExitStack() as stack:
+        stalled = [stack.enter_context(begun(server, 1000)) for _ in range(32)]
+        info(server)  # by now the server has seen those requests
         assert post(server, taught.photos[:1]).status == 200
+        assert not select.select([each.sock for each in stalled], [], [], 0)[0], "it waited for them to time out"
+
+
+@pytest.mark.parametrize("limit", [{"requests_at_once": 1}, {"bytes_at_once": 5100}])
+def test_a_full_server_turns_requests_away_until_there_is_room(taught, limit):
+    with limited(ServedModel(taught.first, {}), **limit) as server:
+        with begun(server, len(HEAD) + 4900 + len(TAIL)) as first:
+            first.send(HEAD + bytes(4900))
+            info(server)
+            assert_refused(post(server, taught.photos[:1]), 503, "busy")
+            first.send(TAIL)
+            assert first.getresponse().status == 422
+        assert post(server, taught.photos[:1]).status == 200
+
+
+def test_a_foreign_host_or_origin_is_refused_unless_the_user_names_it(taught):
+    with limited(ServedModel(taught.first, {}), named=["birds.example"]) as server:
+        for headers, status in [
+            ({"Host": "other.example"}, 400),
+            ({"Host": "localhost.other.example:80"}, 400),
+            ({"Origin": "https://other.example"}, 403),
+            ({"Origin": "null"}, 403),
+            ({"Origin": "http://127.0.0.1:1"}, 403),
+            ({"Origin": server.url}, 200),
+            ({"Host": "localhost:8000"}, 200),
+            ({"Host": "[::1]:8000"}, 200),
+            ({"Host": "birds.example", "Origin": "https://birds.example"}, 200),
+        ]:
+            reply = ask(server, "GET", "/info", headers=headers)
+            assert (reply.status, b"wren" in reply.data) == (status, status == 200), headers
 
 
 def test_nothing_on_disk_changes(server, taught):

@@ -2005,6 +2005,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                     'vitcl.models.heads.TaskHeads.layer': ('models/heads.html#taskheads.layer', 'vitcl/models/heads.py'),
                                     'vitcl.models.heads.TaskHeads.learning': ( 'models/heads.html#taskheads.learning',
                                                                                'vitcl/models/heads.py')},
+            'vitcl.models.holding_out': { 'vitcl.models.holding_out.look_alikes': ( 'models/holding_out.html#look_alikes',
+                                                                                    'vitcl/models/holding_out.py')},
             'vitcl.models.networks': { 'vitcl.models.networks.NetworkSettings': ( 'models/networks.html#networksettings',
                                                                                   'vitcl/models/networks.py'),
                                        'vitcl.models.networks.NetworkSettings._known': ( 'models/networks.html#networksettings._known',

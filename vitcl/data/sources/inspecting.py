@@ -22,7 +22,7 @@ def describe_source(source: Source, rendering: Rendering = AS_VIEWED) -> dict[st
     """A description of how a source was read and what it holds, as JSON values."""
     splits = {"train": source.train, "validation": source.validation, "test": source.test}
     sets = {split: images for split, images in splits.items() if images}
-    unreadable, deep, places, keys, signatures = [], {}, [], [], bytearray()
+    unreadable, deep, places, keys, signatures = [], dict[str, int](), [], [], bytearray()
     for split, images in sets.items():
         for row, facts in enumerate(examine(images.pictures, rendering)):
             if isinstance(facts, DataError):
