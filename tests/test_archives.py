@@ -64,3 +64,17 @@ def test_an_archive_that_is_too_large_or_cut_short_is_refused_and_leaves_nothing
     monkeypatch.delenv("VITCL_ARCHIVE_GB")
     file.write_bytes(file.read_bytes()[:900])
     assert "Cannot unpack" in refusal(file) and not list((tmp_path / "tmp").iterdir())
+
+
+def test_names_that_differ_in_case_are_both_kept_or_refused(monkeypatch):
+    members = {"owl/a.png": png(), "owl/a.PNG": png(), "wren/b.png": png()}
+    assert counts(read(zipped(members))) == "owl:2 wren:1"
+    monkeypatch.setattr(Path, "samefile", lambda one, other: str(one).lower() == str(other).lower())  # as on macOS
+    assert "cannot hold both of its members owl/a.png and owl/a.PNG" in refusal(zipped(members, "more.zip"))
+
+
+def test_a_python_that_cannot_unpack_tar_files_safely_says_so(monkeypatch):
+    tree("{owl,wren}/1.png")
+    file = shutil.make_archive("birds", "tar", "data")
+    monkeypatch.delattr(tarfile, "data_filter")
+    assert "Python 3.11.4" in refusal(file)

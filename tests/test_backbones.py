@@ -321,3 +321,32 @@ def test_a_real_resnet_matches_timm():
     assert min((ours - theirs)[..., :-1, :-1].abs().mean() for ours in shifted) < 0.02  # its margins are odd
     assert backbone.dim == 512
     torch.testing.assert_close(oracle.fc(backbone.network(CPU)(theirs)), oracle(theirs))
+
+
+def test_a_model_loads_its_own_commit_of_the_backbone_after_main_has_moved(tmp_path, monkeypatch):
+    main = "a" * 40
+
+    def download(repository, name, revision=None, local_files_only=False):
+        if not (file := tmp_path / (revision or main) / name).exists():
+            raise errors.EntryNotFoundError(name)
+        return str(file)
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    for commit in ("a" * 40, "b" * 40):
+        tiny_transformer(tmp_path / commit)
+    settings = {"backbone": "some/model", "image_size": 16, "device": "cpu"}
+    learner = vitcl.Learner("nearest-mean", **settings).learn(write_classes("photos", "ab"), progress=False)
+    learner.save("model")
+    main = "b" * 40
+    assert vitcl.Learner("nearest-mean", **settings).method.backbone.commit == main
+    assert vitcl.Learner.load("model", device="cpu").predict("photos") == learner.predict("photos")
+
+
+def test_a_model_refuses_its_weights_under_another_configuration(tmp_path):
+    tiny_transformer(tmp_path / "weights")
+    learner = vitcl.Learner("nearest-mean", backbone="weights", image_size=16, device="cpu")
+    learner.learn(write_classes("photos", "ab"), progress=False).save("model")
+    config = json.loads((file := tmp_path / "weights/config.json").read_text())
+    file.write_text(json.dumps(config | {"num_attention_heads": 2}))
+    with pytest.raises(vitcl.FolderError, match=r"another config\.json"):
+        vitcl.Learner.load("model")

@@ -44,6 +44,20 @@ def test_a_saved_run_is_recognised_continued_and_reported(saved, cli):
     assert cli("report", "old/study", "old/unfinished").returncode == 0 and Path("comparison.html").exists()
 
 
+def test_a_run_on_a_folder_is_recognised_and_continued_only_while_its_images_are_the_same():
+    shutil.copytree(FIXTURES / "format-2/backbone", "backbone")
+    shutil.copytree(FIXTURES / "format-2/own", "own")
+    finished, events = vitcl.Result.load("own/finished"), []
+    given = {"method": "nearest-mean", "data": "own/photos", "backbone": "backbone", "device": "cpu", "report": False}
+    assert numbers(vitcl.run(out="own/finished", callbacks=[events.append], **given)) == numbers(finished)
+    assert not events and vitcl.run(out="own/unfinished", **given).class_il == finished.class_il
+
+    for file in Path("own/photos/a").iterdir():
+        file.write_bytes(file.read_bytes()[:-1] + b"!")
+    with pytest.raises(vitcl.FolderError, match="the images or their labels have changed"):
+        vitcl.run(out="own/finished", **given)
+
+
 def test_the_resnets_keep_their_layout():
     """Their weights are too large to keep here."""
     for name, layout in EXPECTED[FIXTURES / "format-1"]["layouts"].items():

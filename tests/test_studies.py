@@ -248,3 +248,20 @@ def test_text_stays_text_in_every_table_format():
     table = Table(["protocol", "variant", "Last"], [["<b>", "=1+1 & $x_1$", Estimate(-1.0, None)]])
     assert next(csv.reader(table.csv().splitlines()[1:])) == ["<b>", "'=1+1 & $x_1$", "-1.0", ""]
     assert r"=1+1 \& \$x\_1\$" in table.latex() and "<b>" not in table.latex() + table.html()
+
+
+@pytest.mark.parametrize(
+    ("gaps", "apart"), [([0, 0, 0], False), ([-3, 2, 7], False), ([4, 5, 6], True), ([2], False), ([30], True)]
+)
+def test_a_report_names_a_winner_only_if_it_can_be_told_from_the_rest(gaps, apart):
+    template = tiny_run(test_per_class=30)
+
+    def result(lr, seed, accuracy):
+        fields = template.model_dump()
+        fields["class_il"]["matrix"] = [[accuracy] * len(row) for row in fields["class_il"]["matrix"]]
+        fields["settings"] |= {"lr": lr, "seed": seed}
+        return vitcl.Result.model_validate(fields)
+
+    runs = [result(lr, seed, 50 + gain * gap) for seed, gap in enumerate(gaps) for lr, gain in ((0.1, 0), (0.2, 1))]
+    outcome = StudyReport(runs)._outcome()
+    assert ("the highest of 2" in outcome, "cannot be told apart" in outcome) == (apart, not apart)
