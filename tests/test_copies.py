@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import pairs
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -67,7 +66,7 @@ def test_a_run_on_doubled_noise_scores_as_chance(tiny_settings):
 
 
 @every_copying
-def test_copies_of_training_images_are_left_out_of_every_score(copy, tiny_settings, cli):
+def test_copies_of_training_images_are_left_out_of_every_score(copy, tiny_settings):
     noise("photos/test", 3, seed=1)
     settings = tiny_settings("ranpac")
     learned = noise("photos/train", 5)
@@ -79,8 +78,8 @@ def test_copies_of_training_images_are_left_out_of_every_score(copy, tiny_settin
     for file in sorted({*Path("photos/train").glob("*/*")} - {*learned}):
         file.rename(Path("photos/test", file.parent.name, f"leaked {file.name}"))
 
-    assert "Left out 20 of 32 test images" in cli("run", "data=photos", *pairs(settings), "--no-report").stderr
     leaky = vitcl.run(data="photos", **settings | QUIET)
+    assert "Left out 20 of 32 test images" in " ".join(leaky.notes)
     assert (leaky.class_il.last, leaky.test_counts) == (clean.class_il.last, clean.test_counts)
     found = learner.evaluate("photos/test")
     assert (found.accuracy, found.copies, honest.copies) == (honest.accuracy, 20, 0)
@@ -106,7 +105,10 @@ def test_a_lesson_with_copies_gives_the_model_that_it_gives_without(copy, tiny_s
 @every_copying
 def test_inspect_names_copies(copy, cli):
     copy(noise("photos", 3)[0])
-    assert len(json.loads(cli("inspect", "photos", "--format", "json").stdout)["duplicates"]) == 1
+    assert "Copies within a class, which `learn` leaves out: 1." in " ".join(cli("inspect", "photos").stdout.split())
+    shutil.move("photos/a/0.png", "photos/b/moved.png")
+    (group,) = json.loads(cli("inspect", "photos", "--format", "json").stdout)["duplicates"]
+    assert [one["label"] for one in group] == ["a", "b"]
 
 
 def test_a_photo_is_found_in_every_usual_form():
@@ -114,20 +116,21 @@ def test_a_photo_is_found_in_every_usual_form():
     forms = [
         lambda photo: saved(photo, "JPEG", quality=95),
         lambda photo: saved(photo, "JPEG", quality=50),
+        lambda photo: saved(Image.open(io.BytesIO(saved(photo, "JPEG", quality=95))), "JPEG", quality=95),
         lambda photo: saved(photo, "PNG"),
         lambda photo: saved(photo, "WEBP"),
         lambda photo: saved(photo.reduce(2), "JPEG"),
         lambda photo: saved(photo.resize((100, 67)), "JPEG"),
         np.asarray,
     ]
-    assert groups([form(photo) for photo in photos for form in forms]) == [0] * 7 + [7] * 7
+    assert groups([form(photo) for photo in photos for form in forms]) == [0] * 8 + [8] * 8
 
 
 @pytest.mark.parametrize("kind", ["PNG", "JPEG"])
 def test_parts_on_a_production_line_are_distinct(kind):
     belt, parts = Image.fromarray(load_sample_image("china.jpg")), []
     for place in range(12):
-        (part := belt.copy()).paste("red", (45 * place, 200, 45 * place + 30, 230))
+        (part := belt.copy()).paste("red", (45 * place, 100, 45 * place + 10, 110))
         parts.append(saved(part, kind))
     assert groups(parts) == list(range(12))
 

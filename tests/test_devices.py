@@ -60,7 +60,9 @@ def test_running_out_of_memory_says_what_to_lower_and_the_run_carries_on():
 def test_tf32_is_for_cuda_and_for_training_only():
     for precision, inside in {"bf16": "high", "tf32": "high", "fp32": "highest"}.items():
         with Runtime(torch.device("cuda"), precision).matmul_precision():
-            assert torch.get_float32_matmul_precision() == inside
+            assert (torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32) == (inside, inside == "high")
+            with Runtime(torch.device("cuda"), precision).in_float32():
+                assert torch.get_float32_matmul_precision() == "highest" and not torch.backends.cudnn.allow_tf32
         assert torch.get_float32_matmul_precision() == "highest"
     with pytest.raises(vitcl.SettingsError, match="needs a CUDA device"):
         tiny_learner(precision="tf32")

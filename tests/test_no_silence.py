@@ -1,6 +1,7 @@
 """Components do what their user asked or refuse, and so does what we rely on in PyTorch."""
 
 import io
+from pathlib import Path
 
 import pytest
 import timm
@@ -70,9 +71,9 @@ def test_predict_reads_open_files(digits):
     learner = tiny_learner("finetune").learn(lesson(digits, "01"), progress=False)
     Image.fromarray(digits.test.pictures[0]).save("good.jpg")
     wanted = learner.predict("good.jpg")[0].top
-    with open("good.jpg", "rb") as file:
+    with Path("good.jpg").open("rb") as file:
         assert learner.predict(file)[0].top == wanted
-    with open("good.jpg", "rb") as file, open("good.jpg", "rb") as other:
+    with Path("good.jpg").open("rb") as file, Path("good.jpg").open("rb") as other:
         assert [one.top for one in learner.predict([file, io.BytesIO(other.read())])] == [wanted] * 2
 
 

@@ -263,5 +263,7 @@ def test_a_report_names_a_winner_only_if_it_can_be_told_from_the_rest(gaps, apar
         return vitcl.Result.model_validate(fields)
 
     runs = [result(lr, seed, 50 + gain * gap) for seed, gap in enumerate(gaps) for lr, gain in ((0.1, 0), (0.2, 1))]
-    outcome = StudyReport(runs)._outcome()
+    report = StudyReport.__new__(StudyReport)
+    report.protocols = {"digits": group_runs(runs)}
+    outcome = report._outcome()
     assert ("the highest of 2" in outcome, "cannot be told apart" in outcome) == (apart, not apart)

@@ -8,6 +8,7 @@ __all__ = ['SIGNATURE', 'Signatures', 'Integers', 'DETAIL', 'signature', 'joined
 # %% ../../nbs/data/04_copies.ipynb #beb4a5ed
 from collections.abc import Iterator
 from contextlib import nullcontext
+from hashlib import shake_128
 from pathlib import Path
 from typing import Any
 from zlib import crc32
@@ -20,11 +21,13 @@ from .image_files import open_header
 from .pixels import Picture
 
 # %% ../../nbs/data/04_copies.ipynb #9f56df5c
-SIGNATURE = np.dtype([("hash", "u1", 32), ("colours", "<f2", 48), ("form", "<u4"), ("pixels", "<u4"), ("side", "<u4")])
+_NUMBERS = [(name, "<u4") for name in ("form", "pixels", "side")]
+SIGNATURE = np.dtype([("hash", "u1", 32), ("colours", "<f2", 48), ("sketch", "<f2", 32), *_NUMBERS])
 Signatures = NDArray[np.void]
 Integers = NDArray[np.int64]
 DETAIL = 160  # a JPEG is decoded at no less than this size, so that its rounded size shifts nothing noticeably
 _LOSSLESS = ("PNG", "TIFF", "BMP", "PPM")
+_SIGNS = np.unpackbits(np.frombuffer(shake_128().digest(4096), np.uint8)).reshape(32, 1024) / 16 - 1 / 32
 
 
 def signature(content: Picture, shown: Image.Image) -> bytes:
@@ -37,10 +40,11 @@ def signature(content: Picture, shown: Image.Image) -> bytes:
             size = file.size
             if file.format not in _LOSSLESS or file.mode == "P":
                 loss = getattr(file, "quantization", file.format)
-    small = shown.resize((64, 64), Image.Resampling.BILINEAR)
-    colours = np.asarray(small).reshape(4, 16, 4, 16, 3).mean((1, 3)).ravel()
+    small = shown.resize((128, 128), Image.Resampling.BILINEAR)
+    colours, grey = np.asarray(small.reduce(8)).reshape(4, 4, 4, 4, 3).mean((1, 3)).ravel(), small.convert("F")
+    bits, sketch = np.packbits(phash(small.reduce(2), 16).hash), _SIGNS @ (np.asarray(grey.reduce(4)).ravel() - 128)
     form, pixels = crc32(repr((sorted(size), loss)).encode()), 0 if loss else crc32(shown.tobytes())
-    return np.array((np.packbits(phash(small, 16).hash), colours, form, pixels, min(size)), SIGNATURE).tobytes()
+    return np.array((bits, colours, sketch, form, pixels, min(size)), SIGNATURE).tobytes()
 
 # %% ../../nbs/data/04_copies.ipynb #764fa35f
 def _are_copies(first: Signatures, second: Signatures) -> NDArray[np.bool_]:
@@ -49,7 +53,9 @@ def _are_copies(first: Signatures, second: Signatures) -> NDArray[np.bool_]:
     colour = np.abs(first["colours"].astype(np.float32) - second["colours"]).max(1)
     smallness = 32 / np.maximum(np.minimum(first["side"], second["side"]), 32)
     close = (bits <= 14 + 26 * smallness) & (colour <= 5 + 7 * smallness)
-    almost_equal = (bits <= 4) & (colour <= 0.8 + 6 * smallness) & (first["pixels"] == second["pixels"])
+    grey = np.sqrt(np.square(first["sketch"].astype(np.float32) - second["sketch"]).mean(1))
+    almost_equal = (grey <= 0.08 + 1.7 * smallness) & (colour <= 1.2 + 6 * smallness)
+    almost_equal &= first["pixels"] == second["pixels"]
     return np.asarray(np.where(first["form"] == second["form"], almost_equal, close))
 
 # %% ../../nbs/data/04_copies.ipynb #6b2d1496

@@ -188,8 +188,10 @@ def resolve_run(given: Mapping[str, Any], *, drop_unused: bool = False) -> Exper
         refuse_foreign(method, schema, given)
     settings = schema.resolve(given, drop_unused=drop_unused)
     Runtime.choose(settings)
-    experiment = Experiment(method, settings, objects)
-    return experiment.unless_given(photo_defaults(method, settings) if experiment.own_data else AS_BENCHMARKED)
+    if not (experiment := Experiment(method, settings, objects)).own_data:
+        return experiment.unless_given(AS_BENCHMARKED)
+    given = photo_defaults(method, settings) | given
+    return replace(experiment, settings=schema.resolve(given, drop_unused=drop_unused))
 
 # %% ../../nbs/runs/04_experiment.ipynb #5f836924
 def departures(method: object, settings: Mapping[str, Any]) -> list[str]:
@@ -197,10 +199,10 @@ def departures(method: object, settings: Mapping[str, Any]) -> list[str]:
     given = {"method": method}
 
     def differs(key: str, usual: Mapping[str, Any]) -> bool:
-        return key in settings and (key not in usual or spell(settings[key]) != spell(usual[key]))
+        return key in settings and spell(settings[key]) != spell(usual.get(key))
 
     for key in ("data", "scale", "backbone", "recipe"):
-        if differs(key, resolve_run(given).settings.in_effect()):
+        if differs(key, resolve_run(given).settings.model_dump(mode="json")):
             given[key] = _OWN_DATA if settings[key] == _IN_MEMORY else settings[key]
-    usual = resolve_run(given).settings.in_effect()
+    usual = resolve_run(given).settings.model_dump(mode="json")
     return [key for key in settings if key != "method" and (key in given or differs(key, usual))]

@@ -44,6 +44,12 @@ def describe_source(source: Source, rendering: Rendering = AS_VIEWED) -> dict[st
         copies[firsts[at]].append(
             {"path": images.name(row), "label": images.classes[images.labels[row]], "split": split}
         )
+    spanning = {first: len({(one["split"], one["label"]) for one in same}) for first, same in copies.items()}
+    if spare := sum(len(same) - spanning[first] for first, same in copies.items()):
+        one, other, *_ = next(same for first, same in copies.items() if len(same) > spanning[first])
+        notes.append(
+            f"Copies within a class, which `learn` leaves out: {spare:,}. {other['path']} is a copy of {one['path']}."
+        )
     counts = {split: dict(zip(images.classes, images.counts.tolist(), strict=True)) for split, images in sets.items()}
     names = dict.fromkeys(name for images in sets.values() for name in images.present)
     return {
@@ -54,6 +60,6 @@ def describe_source(source: Source, rendering: Rendering = AS_VIEWED) -> dict[st
             {"what": reason.noun, "reason": reason.why, "paths": paths} for reason, paths in source.left_out.items()
         ],
         "unreadable": unreadable,
-        "duplicates": [same for same in copies.values() if len({(one["split"], one["label"]) for one in same}) > 1],
+        "duplicates": [same for first, same in copies.items() if spanning[first] > 1],
         "notes": [*source.notes, *notes],
     }
