@@ -97,7 +97,7 @@ def test_each_file_is_examined_once_and_not_at_all_for_an_unchanged_run(run, mon
     time.sleep(0.1)  # the index distrusts a file that was written a moment ago
     monkeypatch.setattr(checking, "fetch", counted)
     first, events = run(train_per_class=2, classes=2), []
-    assert sorted(reads.values()) == [1] * 4 + [2] * 8  # the subset's images go through the backbone too
+    assert list(reads.values()) == [1] * 12  # of the 24 files, those of the two classes
     reads.clear()
     assert run(train_per_class=2, classes=2, callbacks=[events.append]).folder == first.folder
     assert not events and not reads

@@ -120,8 +120,9 @@ class Experiment:
 
     def _first_rows(self) -> Scenario:
         """The scenario with `subset=first`. It names the run's folder, so that runs in format 1 are found again."""
+        scenario = self.scenario  # read first, since it learns all that the other needs to know of a file
         if "subset" not in self.settings.in_effect():
-            return self.scenario
+            return scenario
         return replace(self, settings=self.settings.model_copy(update={"subset": "first"})).scenario
 
     def unless_given(self, values: Mapping[str, Any]) -> "Experiment":
