@@ -23,6 +23,7 @@ from ..data.sources.archives import through_archives
 from ..errors import DataError, some
 from .known_images import KnownImages
 from .novelty import Novelty
+from ..models.holding_out import held_out
 from ..system.files import output
 
 # %% ../../nbs/learner/12_auditing.ipynb #29c088d8
@@ -44,7 +45,9 @@ def find_suspects(known: KnownImages, classes: Sequence[str], hashes: Integers) 
     assert known.features is not None and known.names is not None
     novelty, found = Novelty(known.features, torch.from_numpy(known.labels)), []
     asked = torch.from_numpy(np.flatnonzero(np.isin(known.hashes, hashes)))
-    for rows, fits in novelty.held_out(asked) if len(novelty.classes) > 1 else ():
+    for groups in held_out(novelty.known, novelty.labels, asked, burst=1) if len(novelty.classes) > 1 else ():
+        fits, judged = novelty.fits(groups)
+        rows, fits = groups.rows[wanted := judged & torch.isin(groups.rows, asked)], fits[wanted]
         own = novelty.labels[rows, None]
         best, others = fits.scatter(1, own, -torch.inf).max(1)
         margins = (best - fits.gather(1, own)[:, 0]).tolist()

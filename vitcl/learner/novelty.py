@@ -8,56 +8,59 @@ __all__ = ['Novelty']
 # %% ../../nbs/learner/11_novelty.ipynb #9354d207
 import math
 from collections.abc import Iterator
-from functools import cached_property
+from itertools import islice
 
 import torch
 from torch import Tensor, nn
 
+from ..models.holding_out import Groups, held_out
+
 # %% ../../nbs/learner/11_novelty.ipynb #5da8fb16
-_PENALTY, _THRESHOLD_ROWS, _CHUNK = 1.0, 2000, 256
+_PENALTY, _BATCHES = 1.0, 4  # of about 500 images each
 
 
 class Novelty(nn.Module):
     """Maps features (B, dim) to novelty (B,). It is built from the known images, in any fixed order."""
 
-    known: Tensor
     weight: Tensor
 
     def __init__(self, features: Tensor, labels: Tensor) -> None:
         super().__init__()
-        known = nn.functional.normalize(features.float())
+        self.known = known = nn.functional.normalize(features.float())
         self.classes, self.labels, self.counts = labels.unique(return_inverse=True, return_counts=True)
         self.sums = known.new_zeros(len(self.classes), known.shape[1]).index_add_(0, self.labels, known)
         self.importance = len(labels) / len(self.classes) / self.counts  # of a row, by its class
         gram = (known * self.importance[self.labels, None]).T @ known
         self.inverse = torch.linalg.inv(gram.double() + _PENALTY * torch.eye(len(gram))).float()
         self.ridge = self.inverse @ (self.sums * self.importance[:, None]).T
-        self.register_buffer("known", known)
         self.register_buffer("weight", self.ridge + nn.functional.normalize(self.sums).T)
 
     def forward(self, features: Tensor) -> Tensor:
-        x = nn.functional.normalize(features.to(self.known))
-        return 1 - ((x @ self.weight).amax(1) + (x @ self.known.T).amax(1)) / 3
+        return 1 - (nn.functional.normalize(features.to(self.weight)) @ self.weight).amax(1) / 2
 
-    def held_out(self, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """Batches of `rows`, with their leave-one-out fit to every class. A class's only image is skipped."""
-        for batch in rows[self.counts[self.labels[rows]] > 1].split(_CHUNK):
-            x, own = self.known[batch], self.labels[batch, None]
-            leverage = ((x @ self.inverse) * x).sum(1, keepdim=True) * self.importance[own]
-            ridge = (x @ self.ridge).scatter_add(1, own, -leverage) / (1 - leverage)
-            to_classmates = nn.functional.cosine_similarity(x, self.sums[own[:, 0]] - x)[:, None]
-            yield batch, ridge + (x @ nn.functional.normalize(self.sums).T).scatter(1, own, to_classmates)
+    def fits(self, groups: Groups) -> tuple[Tensor, Tensor]:
+        """Each row's fit to every class without its group, and whether anything is then left of its own class."""
+        x, own = self.known[groups.rows], self.labels[groups.rows]
+        targets = nn.functional.one_hot(own, len(self.classes)).float()
+        complement = torch.eye(len(x)) - x @ self.inverse @ x.T * self.importance[own]
+        ridge = groups.outputs(targets, targets - x @ self.ridge, complement)
+        return ridge + groups.cosines(x, own, self.sums), groups.sizes < self.counts[own]
 
-    @cached_property
-    def of_known(self) -> Tensor:
-        """The novelty of up to 2,000 known images, each as if it had been left out, in rising order."""
-        found = []
-        for batch, fits in self.held_out((self.counts[self.labels] > 1).nonzero()[:_THRESHOLD_ROWS, 0]):
-            nearest = (self.known[batch] @ self.known.T).scatter_(1, batch[:, None], -1).amax(1)
-            found.append(1 - (fits.amax(1) + nearest) / 3)
-        return torch.cat(found).sort().values
+    def _held_out(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """The novelty of some known images as new photos, and as strangers, and the size of each one's group."""
+        for groups in islice(held_out(self.known, self.labels, torch.arange(len(self.known))), _BATCHES):
+            fits, judged = self.fits(groups)
+            others = fits.scatter(1, self.labels[groups.rows, None], -torch.inf)
+            yield 1 - fits[judged].amax(1) / 2, 1 - others.amax(1) / 2, groups.sizes
 
     def threshold(self, share: float) -> float | None:
         """The novelty that `share` of new images of the known classes stay within, if it can be estimated."""
-        count = len(self.of_known)
-        return self.of_known[min(math.ceil(share * (count + 1)), count) - 1].item() if count and share < 1 else None
+        if share == 1:
+            return None
+        as_new, as_strangers, sizes = map(torch.cat, zip(*self._held_out(), strict=True))
+        cautious = as_strangers.quantile(share**13.5).item() if len(self.classes) > 1 else None
+        if not len(as_new):
+            return cautious
+        ranked = as_new.kthvalue(min(math.ceil(share * (len(as_new) + 1)), len(as_new))).values.item()
+        groups = (1 / sizes).mean().item() * len(self.known) / len(self.classes)
+        return ranked + max((cautious or 0) - ranked, 0) / max(groups, 1) ** 1.5

@@ -19,7 +19,8 @@ from .estimates import planned_work
 from .method import Task
 from .on_backbone import OnBackbone
 from ..models.adapters import Adapted, Pooled, features_of
-from ..models.calibration import Temperature, calibration_rows
+from ..models.calibration import Temperature
+from ..models.holding_out import for_calibration
 from ..training.features import Extractor, FeatureRows, Kind
 from ..training.stage import Schedule, Stage
 
@@ -121,15 +122,11 @@ class FrozenMeans(Frozen, name="nearest-mean", recipe="nearest-mean.yaml"):
         self.sums = self.sums.index_add(0, labels, features)
         self.counts = self.counts + labels.bincount(minlength=classes)
 
-        shared = (self.counts[labels] > 1).nonzero()[:, 0]
-        sample = shared[calibration_rows(len(shared), classes)]
-        features, labels = features[sample], labels[sample]
-        without_itself = nn.functional.cosine_similarity(features, self.sums[labels] - features)
-        scores = self._cosines(features).scatter(1, labels[:, None], without_itself[:, None])
-        self.temperature.fit(scores, labels, len(shared))
-
-    def _cosines(self, features: Tensor) -> Tensor:
-        return nn.functional.normalize(features) @ nn.functional.normalize(self.sums).T
+        shuffled = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
+        groups = for_calibration(features, labels, shuffled, self.counts)
+        self.temperature.fit(groups.cosines(features[groups.rows], labels[groups.rows], self.sums), labels[groups.rows])
 
     def classify(self, features: Tensor) -> dict[str, Tensor]:
-        return {"nearest-mean": self.temperature(self._cosines(features))}
+        return {
+            "nearest-mean": self.temperature(nn.functional.normalize(features) @ nn.functional.normalize(self.sums).T)
+        }

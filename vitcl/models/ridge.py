@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from ..errors import SettingsError
 from .calibration import Temperature
+from .holding_out import for_calibration
 from ..settings import Settings, setting
 from ..system.processes import world
 
@@ -103,7 +104,7 @@ def _descend(
     return best[1:]
 
 # %% ../../nbs/models/13_ridge.ipynb #89a7bf2e
-_CALIBRATION_ROWS, _BALANCE, _CHUNK, _SHARPNESS = 500, 0.6, 1024, 18
+_BALANCE, _CHUNK, _SHARPNESS = 0.6, 1024, 18
 
 
 class Ridge(nn.Module):
@@ -147,7 +148,7 @@ class Ridge(nn.Module):
         return logits
 
     def learn(self, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """Add samples of any classes, and solve again. Returns some samples' indices and leave-one-out outputs."""
+        """Add samples of any classes, and solve again. Returns some samples' indices and held-out outputs."""
         rows, held_out, _ = self._solve(
             self._accumulate(features, labels), features, labels, torch.randperm(len(labels))
         )
@@ -226,10 +227,12 @@ class Ridge(nn.Module):
         penalty, factor = self._choose(kernel, unit, partial(_dual_evidence, targets), split, len(labels))
         alpha, self.counts = torch.cholesky_solve(targets, factor), counts.to(self.counts)
         balance = self._adopt(hidden.T @ alpha, penalty, ((targets - penalty * alpha) * targets).sum(0))
-        rows = (counts[labels] > 1).nonzero()[:_CALIBRATION_ROWS, 0]
+        rows = (groups := for_calibration(features, labels, torch.arange(len(labels)), counts)).rows
         columns = nn.functional.one_hot(rows, len(labels)).T.to(kernel)
-        inverse_diagonal = torch.linalg.solve_triangular(factor, columns, upper=False).square().sum(0)[:, None]
-        held_out = ((targets[rows] - alpha[rows] / inverse_diagonal) * balance).float().cpu()
+        half = torch.linalg.solve_triangular(factor, columns, upper=False)
+        held_out = (
+            groups.outputs(targets[rows], penalty * alpha[rows], penalty * half.T @ half) * balance.cpu()
+        ).float()
         return rows, held_out, 1 - penalty * (alpha * targets).sum().item() / len(labels)
 
     def _solve(self, gram: Tensor, features: Tensor, labels: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, float]:
@@ -249,11 +252,12 @@ class Ridge(nn.Module):
         weight = torch.cholesky_solve(sums, factor)
         balance = self._adopt(weight, penalty, (weight * sums).sum(0))
 
-        rows = rows[counts[labels[rows]] > 1][:_CALIBRATION_ROWS]  # leave out a class's only image, and it is unknown
-        hidden, targets = dense(rows)
-        leverage = torch.linalg.solve_triangular(factor, hidden.T, upper=False).square().sum(0)[:, None]
-        held_out = ((hidden @ weight - leverage * targets) / (1 - leverage).clamp(min=1e-9) * balance).float().cpu()
-        return rows, held_out, (weight * sums).sum().item() / count
+        groups = for_calibration(features, labels, rows, counts)
+        hidden, targets = dense(groups.rows)
+        half = torch.linalg.solve_triangular(factor, hidden.T, upper=False)
+        complement = torch.eye(len(hidden)) - (half.T @ half).cpu()
+        held_out = (groups.outputs(targets, targets - hidden @ weight, complement) * balance.cpu()).float()
+        return groups.rows, held_out, (weight * sums).sum().item() / count
 
     def _accumulate(self, features: Tensor, labels: Tensor, sign: int = 1) -> Tensor:
         """Add to G, Q and the counts, and give the whole of G in float64. Processes share the samples."""
