@@ -105,13 +105,13 @@ def test_the_evidence_is_the_gaussian_likelihood_of_the_labels(count, width):
     assert np.ptp(gaps) < 1e-6
 
 
-def test_held_out_outputs_are_those_of_a_fit_without_the_row():
-    ridge = RandomRidge(5, RidgeSettings.resolve({"random_features": 40, "ridge": 3}))
-    features, labels = torch.randn(30, 5), torch.arange(30) % 3
+def test_held_out_outputs_are_those_of_a_fit_without_the_rows_burst():
+    ridge = RandomRidge(50, RidgeSettings.resolve({"random_features": 40, "ridge": 3}))
+    features, labels = torch.randn(15, 50).repeat(2, 1) + 0.1 * torch.randn(30, 50), torch.arange(30) % 3
     ridge.grow(3)
     hidden, targets = ridge.hidden(features).double(), torch.eye(3)[labels].double()
     for row, found in zip(*ridge.learn(features, labels), strict=True):
-        rest = torch.arange(30) != row
+        rest = torch.arange(30) % 15 != row % 15
         weight = torch.linalg.solve(hidden[rest].T @ hidden[rest] + 3 * torch.eye(40), hidden[rest].T @ targets[rest])
         torch.testing.assert_close(found, (hidden[row] @ weight).float(), atol=1e-3, rtol=1e-3)
 

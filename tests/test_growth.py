@@ -10,21 +10,16 @@ from helpers import FIXTURES
 
 import vitcl
 from vitcl.analysis.accuracy_plots import plot_confusion
-from vitcl.models.calibration import Temperature, calibration_rows
+from vitcl.models.holding_out import for_calibration
 from vitcl.models.ridge import RandomRidge, RidgeSettings
 from vitcl.runs.measuring import Record
 from vitcl.runs.run_state import State
 
 
-def test_a_temperature_takes_every_row_of_an_ordinary_lesson_and_a_fair_sample_of_a_huge_one():
-    assert calibration_rows(10_000, 100).tolist() == list(range(10_000))
-    sample = calibration_rows(3_000, 20_000)
-    assert len(calibration_rows(20_000, 2_000)) == 1_000 and len(sample) == 500
-    scores, whole, sampled = torch.rand(3000, 10), Temperature(start=3), Temperature(start=3)
-    labels = torch.multinomial((12 * scores).softmax(1), 1)[:, 0]
-    whole.fit(scores, labels)
-    sampled.fit(scores[sample], labels[sample], rows=3000)
-    assert sampled.factor == pytest.approx(12, rel=0.15) and torch.allclose(sampled.losses, whole.losses, rtol=0.25)
+def test_a_huge_lesson_is_calibrated_on_a_few_hundred_samples():
+    labels = torch.arange(30_000) // 3
+    groups = for_calibration(torch.randn(30_000, 64), labels, torch.randperm(30_000), labels.bincount())
+    assert len(groups.rows.unique()) == 500
 
 
 def test_the_ridge_sums_of_many_classes_are_the_plain_product():

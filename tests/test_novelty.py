@@ -10,14 +10,19 @@ import onnxruntime
 import pytest
 import torch
 from helpers import lesson, pairs, write_classes
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
 import vitcl
 from vitcl.bench.own_photos import Draw, answering
+from vitcl.learner.auditing import STRONG, find_suspects
 from vitcl.learner.evaluation import calibration_error
+from vitcl.learner.known_images import KnownImages
 from vitcl.learner.novelty import Novelty
+from vitcl.models.holding_out import held_out
 from vitcl.models.ridge import RandomRidge, RidgeSettings
 
 
@@ -33,20 +38,76 @@ def unit(rows):
     return rows / np.linalg.norm(rows, axis=-1, keepdims=True)
 
 
-def slow_novelty(known, labels, weights, x):
+def slow_fits(known, labels, weights, x):
     ridge = Ridge(1, fit_intercept=False).fit(known, np.eye(3)[labels], sample_weight=weights).predict([x])[0]
     means = unit(np.stack([known[labels == label].mean(0) for label in range(3)]))
-    return 1 - ((ridge + means @ x).max() + (known @ x).max()) / 3
+    return ridge + means @ x
+
+
+def bursts(counts, shots, seed=0):
+    """Each sample of `clusters` several times, with slight changes."""
+    features, labels = (part.repeat_interleave(shots, 0) for part in clusters(counts, 48, seed))
+    return features + 0.15 * torch.randn_like(features), labels
 
 
 def test_novelty_and_its_held_out_form_are_what_refitting_gives():
-    (features, labels), (probes, _) = clusters([4, 9, 6]), clusters([2, 2, 2, 2], seed=1)
-    novelty, known, labels = Novelty(features, labels), unit(features.numpy()), labels.numpy()
-    weights = 19 / 3 / np.bincount(labels)[labels]
-    wanted = [slow_novelty(known, labels, weights, x) for x in unit(probes.numpy())]
+    (features, labels), (probes, _) = bursts([2, 5, 3], 2), clusters([2, 2, 2, 2], 48, seed=1)
+    novelty, (groups,) = Novelty(features, labels), held_out(features, labels, torch.arange(20))
+    known, labels = unit(features.numpy()), labels.numpy()
+    weights = 20 / 3 / np.bincount(labels)[labels]
+    wanted = [1 - slow_fits(known, labels, weights, x).max() / 2 for x in unit(probes.numpy())]
     assert novelty(probes).tolist() == pytest.approx(wanted, abs=1e-5)
-    wanted = [slow_novelty(*(np.delete(a, row, 0) for a in (known, labels, weights)), known[row]) for row in range(19)]
-    assert novelty.of_known.tolist() == pytest.approx(sorted(wanted), abs=1e-5)
+    for row, fits in zip(groups.rows.tolist(), novelty.fits(groups)[0], strict=True):
+        rest = np.arange(20) // 2 != row // 2
+        assert fits.numpy() == pytest.approx(slow_fits(known[rest], labels[rest], weights[rest], known[row]), abs=1e-5)
+
+
+@given(st.lists(st.integers(1, 12), min_size=1, max_size=4), st.integers(1, 15), st.sampled_from([1, 10]))
+def test_groups_divide_the_rows_and_keep_within_a_class(counts, shots, burst):
+    features, labels = bursts(counts, shots)
+    batches = list(held_out(features, labels, torch.randperm(len(labels)), burst))
+    assert sorted(torch.cat([groups.rows for groups in batches]).tolist()) == list(range(len(labels)))
+    for groups in batches:
+        own = labels[groups.rows]
+        assert (own[:, None] == own)[groups.together].all()
+        assert (groups.sizes <= (labels.bincount()[own] // 2).clamp(min=burst)).all()
+
+
+@pytest.mark.parametrize(
+    ("counts", "shots"), [([1] * 15, 1), ([2] + [1] * 14, 1), ([1] * 15, 5), ([2] * 15, 5), ([10] * 15, 3)]
+)
+def test_the_threshold_holds_for_single_photos_and_bursts(counts, shots):
+    novelty, (new, labels) = Novelty(*bursts(counts, shots)), clusters([100] * 30, 48, seed=1)
+    unknown = (novelty(new) > novelty.threshold(0.95)).float()
+    assert unknown[labels < 15].mean() < 0.09 and unknown[labels >= 15].mean() > 0.2
+
+
+def test_the_cautious_threshold_gives_way_to_the_measured_one_between_distant_classes():
+    features, labels = clusters([200] * 3, 48)
+    novelty = Novelty(features[labels < 2], labels[labels < 2])
+    assert (novelty(features[labels == 2]) > novelty.threshold(0.95)).all()
+
+
+@pytest.mark.parametrize("random_features", [32, 512], ids=["primal", "dual"])
+def test_bursts_do_not_make_the_ridge_surer_than_it_is(random_features):
+    def noisy(count, seed):
+        features, labels = clusters([count] * 10, 48, seed)
+        return features + 2.5 * torch.randn_like(features), labels
+
+    (features, labels), (new, truth) = noisy(6, 0), noisy(200, 1)
+    features, labels = features.repeat(4, 1) + 0.3 * torch.randn(240, 48), labels.repeat(4)
+    ridge = RandomRidge(48, RidgeSettings.resolve({"random_features": random_features}))
+    ridge.refit(features, labels, 10, torch.ones(240, dtype=torch.bool))
+    scores, answers = ridge(new).softmax(1).max(1)
+    assert calibration_error(scores, answers == truth) < 10
+
+
+def test_the_audit_finds_a_mislabelled_burst_and_spares_the_rest():
+    features, labels = bursts([4] * 3, 3)
+    labels[:3] = 1
+    known = KnownImages(np.arange(36), labels.numpy(), features.half(), np.array(list(map(str, range(36))), object))
+    found = find_suspects(known, "abc", known.hashes)
+    assert {key for key, one in found if one.suspicion > 0} == {0, 1, 2} and found[2][1].suspicion > STRONG
 
 
 @pytest.mark.parametrize("share", [0.8, 0.95])
@@ -55,8 +116,8 @@ def test_the_threshold_keeps_the_stated_share_of_new_images(share):
     assert (novelty(new) <= novelty.threshold(share)).float().mean().item() == pytest.approx(share, abs=0.03)
 
 
-def test_there_is_no_threshold_without_two_images_of_a_class_or_for_a_share_of_one():
-    assert Novelty(*clusters([1, 1, 1])).threshold(0.95) is None and Novelty(*clusters([5, 5])).threshold(1) is None
+def test_there_is_no_threshold_for_a_single_image_or_for_a_share_of_one():
+    assert Novelty(*clusters([1])).threshold(0.95) is None and Novelty(*clusters([5, 5])).threshold(1) is None
     assert Novelty(*clusters([2])).threshold(0.95) > 0
 
 
@@ -143,7 +204,8 @@ def test_every_format_of_predict_can_say_unknown(birds, cli):
     stranger, heron = json.loads(cli(*line, "--format", "json").stdout)
     assert (stranger["unknown"], heron["unknown"]) == (True, False) and stranger["novelty"] > heron["novelty"]
     assert ["unknown" in row.split() for row in cli(*line).stdout.splitlines()[1:]] == [True, False]
-    rows = csv.DictReader(cli(*line, "--format", "csv", "--novelty").stdout.splitlines())
+    assert "novelty" in cli(*line, "--format", "csv", "--novelty").stdout.splitlines()[0]
+    rows = csv.DictReader(cli(*line, "--format", "csv").stdout.splitlines())
     assert [row["unknown"] for row in rows] == ["true", "false"]
     assert not json.loads(cli(*line, "--format", "json", "--set", "known_share=1").stdout)[0]["unknown"]
 

@@ -2081,6 +2081,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                     'vitcl.models.ridge._factor': ('models/ridge.html#_factor', 'vitcl/models/ridge.py'),
                                     'vitcl.models.ridge._holdout': ('models/ridge.html#_holdout', 'vitcl/models/ridge.py'),
                                     'vitcl.models.ridge._required': ('models/ridge.html#_required', 'vitcl/models/ridge.py'),
+                                    'vitcl.models.ridge._sharpness': ('models/ridge.html#_sharpness', 'vitcl/models/ridge.py'),
                                     'vitcl.models.ridge._variance': ('models/ridge.html#_variance', 'vitcl/models/ridge.py'),
                                     'vitcl.models.ridge.evidence_loss': ('models/ridge.html#evidence_loss', 'vitcl/models/ridge.py')},
             'vitcl.models.task_tokens': { 'vitcl.models.task_tokens.TaskTokenViT': ( 'models/task_tokens.html#tasktokenvit',

@@ -58,7 +58,7 @@ class Novelty(nn.Module):
         if share == 1:
             return None
         as_new, as_strangers, sizes = map(torch.cat, zip(*self._held_out(), strict=True))
-        cautious = as_strangers.quantile(share**13.5).item() if len(self.classes) > 1 else None
+        cautious = 0.1 + 0.9 * as_strangers.quantile(share**13.5).item() if len(self.classes) > 1 else None
         if not len(as_new):
             return cautious
         ranked = as_new.kthvalue(min(math.ceil(share * (len(as_new) + 1)), len(as_new))).values.item()

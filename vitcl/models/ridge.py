@@ -104,7 +104,13 @@ def _descend(
     return best[1:]
 
 # %% ../../nbs/models/13_ridge.ipynb #89a7bf2e
-_BALANCE, _CHUNK, _SHARPNESS = 0.6, 1024, 18
+_BALANCE, _CHUNK = 0.6, 1024
+
+
+def _sharpness(features: Tensor, labels: Tensor) -> float:
+    points, labels = nn.functional.normalize(features[:500].float()).cpu(), labels[:500].cpu()
+    nearest = (points @ points.T).masked_fill(labels[:, None] == labels, 0).amax(1)
+    return (30 * (1 - nearest.mean())).clamp(6, 18).item()
 
 
 class Ridge(nn.Module):
@@ -175,7 +181,7 @@ class Ridge(nn.Module):
             rows, held_out, fitted = self._solve(
                 self._accumulate(features[fresh], labels[fresh]), features, labels, order
             )
-        self.temperature.restart(_SHARPNESS / max(fitted, 0.1))
+        self.temperature.restart(_sharpness(features, labels) / max(fitted, 0.1))
         self.temperature.fit(held_out, labels[rows])
 
     def _correction(self, counts: Tensor, fitted: Tensor) -> Tensor:
