@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['Draw', 'answering', 'measure_photos']
 
-# %% ../../nbs/bench/09_own_photos.ipynb #51b0e9d2
+# %% ../../nbs/bench/09_own_photos.ipynb #b324e734
 import json
 import sys
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self, cast
@@ -16,6 +17,7 @@ import numpy as np
 import torch
 from sklearn.metrics import roc_auc_score
 from torch import Tensor, nn
+from .copies import COPYING
 
 from ..config import parse_pairs
 from ..data.copies import Integers
@@ -28,8 +30,8 @@ from ..learner.learner import Learner
 from ..methods.frozen import Frozen
 from ..methods.scoring import predicting
 
-# %% ../../nbs/bench/09_own_photos.ipynb #7d664bf1
-_TAUGHT, _LEAST, _MOST = 20, 30, 80  # images of a class
+# %% ../../nbs/bench/09_own_photos.ipynb #31e9f8e0
+_TAUGHT, _LEAST, _MOST = 20, 30, 40  # images of a class
 
 
 @dataclass(frozen=True)
@@ -42,20 +44,18 @@ class Draw:
     similar: Integers
 
     @classmethod
-    def of(cls, labels: Integers, features: Tensor, random: np.random.Generator) -> Self:
+    def of(cls, labels: Integers, features: Tensor, random: np.random.Generator, first_test: int | None = None) -> Self:
+        """If the data has a test split, its images are those from `first_test` on."""
         classes = random.permutation(np.unique(labels))
         known, others = np.split(classes, [min(30, round(0.7 * len(classes)))])
-        rows = [random.permutation(np.flatnonzero(labels == label)) for label in known]
+        train = np.stack([random.permutation(np.flatnonzero(labels[:first_test] == one))[:_TAUGHT] for one in known])
+        new = np.setdiff1d(np.arange(first_test or 0, len(labels)), train)
         means = nn.functional.normalize(torch.stack([features[labels == label].mean(0) for label in classes]))
         nearness = (means[len(known) :] @ means[: len(known)].T).amax(1)
         similar = others[nearness.argsort(descending=True)[:10].numpy()]
-        return cls(
-            np.stack([each[:_TAUGHT] for each in rows]),
-            np.concatenate([each[_TAUGHT:] for each in rows]),
-            *(np.flatnonzero(np.isin(labels, chosen)) for chosen in (others, similar)),
-        )
+        return cls(train, *(new[np.isin(labels[new], chosen)] for chosen in (known, others, similar)))
 
-# %% ../../nbs/bench/09_own_photos.ipynb #79549930
+# %% ../../nbs/bench/09_own_photos.ipynb #a1d774f3
 def _taught(images: ImageSet, settings: Mapping[str, Any]) -> Learner:
     learner = Learner(**settings)
     for names in np.array_split(np.array(images.present), 3):
@@ -77,6 +77,7 @@ def answering(learner: Learner, images: ImageSet, features: Tensor, draw: Draw) 
     scores, given = logits.cpu().softmax(1).max(1)
     right = torch.from_numpy(np.array(learner.classes)[given] == np.array(images.classes)[images.labels])[draw.test]
     found = {"accuracy": _percent(right), "calibration error": calibration_error(scores[draw.test], right)}
+    found["mean score"] = _percent(scores[draw.test])
     if (novelty := learner._answers().novelty) is None or learner.threshold is None:
         return found
     strangeness = novelty(features).cpu()
@@ -102,22 +103,46 @@ def _auditing(train: ImageSet, settings: Mapping[str, Any], random: np.random.Ge
         "right labels mentioned": 100 * (len(strong) - sum(strong)) / (len(train) - len(wrong)),
     }
 
-# %% ../../nbs/bench/09_own_photos.ipynb #9f636a97
+# %% ../../nbs/bench/09_own_photos.ipynb #b999f62e
+def _poorly_taught(images: ImageSet, features: Tensor, draw: Draw, settings: Mapping[str, Any]) -> dict[str, float]:
+    rows = draw.train[:15]
+    draw = replace(draw, test=draw.test[np.isin(images.labels[draw.test], images.labels[rows])])
+    points = nn.functional.normalize(features[rows.ravel()]).unflatten(0, rows.shape)
+    nearest = (points * points[:, :1]).sum(2).argsort(descending=True)[:, :5].numpy()
+    burst = images.take(np.take_along_axis(rows, nearest, 1).ravel())
+    copies = replace(burst, pictures=[*map(COPYING["half size"], burst.pictures)])
+    lessons = {
+        "ten photos a class": images.take(rows[:, :10].ravel()),
+        "a burst of five": burst,
+        "a burst of five with copies": burst + copies,
+        "one photo a class": images.take(rows[:, 0]),
+        "one photo a class and one more": images.take([*rows[:, 0], rows[0, 1]]),
+    }
+    answers = {way: answering(_taught(lesson, settings), images, features, draw) for way, lesson in lessons.items()}
+    return {f"{name}, {way}": value for way, found in answers.items() for name, value in found.items()}
+
+# %% ../../nbs/bench/09_own_photos.ipynb #8c594ed4
 def measure_photos(data: Data, settings: Mapping[str, Any], draws: int = 10) -> dict[str, Any]:
     """The figures of each draw, and what they were measured on. Shares are in percent."""
-    whole = open_source(data).train
-    images = whole.select([name for name, count in zip(whole.classes, whole.counts, strict=True) if count >= _LEAST])
+    source = open_source(data)
+    train, test = source.train, (source.test or source.train.take([])).first(_MOST - _TAUGHT)
+    counts, tested = (
+        Counter(train.classes[label] for label in train.labels),
+        Counter(test.classes[n] for n in test.labels),
+    )
+    names = [name for name, count in counts.items() if count >= _TAUGHT and count + tested[name] >= _LEAST]
+    images = train.select(names).first(_MOST)
     if len(images.classes) < 10:
         raise DataError(f"This needs ten classes with {_LEAST} images each, and the data has {len(images.classes)}.")
-    images, fresh, rows = images.first(_MOST), Learner(**settings), []
+    first_test, fresh, rows = len(images) if test else None, Learner(**settings), []
+    images = images + test.select(names) if test else images
     features = torch.cat([batch.float().cpu() for batch in fresh.method.cached_features(images).in_order()])
     for seed in range(draws):
-        draw = Draw.of(images.labels, features, random := np.random.default_rng(seed))
-        train, one_each = images.take(draw.train.ravel()), images.take(draw.train[:, 0])
-        one_shot = answering(_taught(one_each, settings), images, features, draw)
+        draw = Draw.of(images.labels, features, random := np.random.default_rng(seed), first_test)
+        train = images.take(draw.train.ravel())
         rows.append(
             answering(_taught(train, settings), images, features, draw)
-            | {f"{name}, one photo a class": value for name, value in one_shot.items()}
+            | _poorly_taught(images, features, draw, settings)
             | _auditing(train, settings, random)
         )
     sizes = {"images": len(images), "classes": len(images.classes), "known": len(draw.train)}

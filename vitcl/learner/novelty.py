@@ -63,4 +63,4 @@ class Novelty(nn.Module):
             return cautious
         ranked = as_new.kthvalue(min(math.ceil(share * (len(as_new) + 1)), len(as_new))).values.item()
         groups = (1 / sizes).mean().item() * len(self.known) / len(self.classes)
-        return ranked + max((cautious or 0) - ranked, 0) / max(groups, 1) ** 1.5
+        return ranked + max((cautious or 0) - ranked, 0) / math.pow(max(groups, 1), 1.5)
