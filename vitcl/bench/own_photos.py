@@ -17,8 +17,8 @@ import numpy as np
 import torch
 from sklearn.metrics import roc_auc_score
 from torch import Tensor, nn
-from .copies import COPYING
 
+from .copies import COPYING
 from ..config import parse_pairs
 from ..data.copies import Integers
 from ..data.imageset import ImageSet
