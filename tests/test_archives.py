@@ -67,7 +67,7 @@ def test_an_archive_that_is_too_large_or_cut_short_is_refused_and_leaves_nothing
 
 
 def test_names_that_differ_in_case_are_both_kept_or_refused(monkeypatch):
-    members = {"owl/a.png": png(), "owl/a.PNG": png(), "wren/b.png": png()}
+    members = {"owl/a.png": png(1), "owl/a.PNG": png(2), "wren/b.png": png(3)}
     assert counts(read(zipped(members))) == "owl:2 wren:1"
     monkeypatch.setattr(Path, "samefile", lambda one, other: str(one).lower() == str(other).lower())  # as on macOS
     assert "cannot hold both of its members owl/a.png and owl/a.PNG" in refusal(zipped(members, "more.zip"))

@@ -82,7 +82,7 @@ def test_a_timm_name_is_fetched_from_its_repository_and_prepared_as_timm_does(tm
     oracle = timm.create_model(name).eval()
     save_file(oracle.state_dict(), tmp_path / "model.safetensors")
     timm.models._hub.save_config_for_hf(oracle, tmp_path / "config.json")
-    monkeypatch.setattr(checkpoints, "_download", lambda repository, offline: asked.append(repository) or tmp_path)
+    monkeypatch.setattr(checkpoints, "_download", lambda repository, *_: asked.append(repository) or tmp_path)
     backbone = Backbone.open(name)
     assert asked == [f"timm/{name}"]
     theirs = timm.data.create_transform(**timm.data.resolve_model_data_config(oracle))(PHOTO)[None]
@@ -299,7 +299,7 @@ def test_timms_convolutional_networks_serve_the_methods_that_only_read_features(
     save_file(oracle.state_dict(), folder / "model.safetensors")
     timm.models._hub.save_config_for_hf(oracle, folder / "config.json")
     learner = vitcl.Learner(backbone=str(folder), random_features=64, device="cpu").learn(write_classes("own", "ab"))
-    assert learner.evaluate("own").accuracy == 100
+    assert [one.label for one in learner.predict("own")] == list("aaaabbbb")
 
     theirs = timm.data.create_transform(**timm.data.resolve_model_data_config(oracle))(PHOTO)[None]
     assert (prepared(learner.method.backbone) - theirs).abs().mean() < 0.02

@@ -224,12 +224,16 @@ def test_redo_brings_back_what_undo_took_until_something_else_changes(birds, cli
     assert "nothing to redo" in cli("redo", birds).stderr
 
 
+def images_of(folder):
+    return {name: facts["images"] for name, facts in vitcl.Learner.load(folder).info()["classes"].items()}
+
+
 def test_a_rename_holds_when_the_folder_is_taught_again(birds, cli):
     cli("rename", birds, "owl", "tawny")
     cli("rename", birds, "tawny", "tawny owl")
     cli("rename", birds, "secret", "wren", "--merge")
     assert cli("learn", birds, write_classes("january", ["owl", "secret"], 6)).returncode == 0
-    assert vitcl.Learner.load(birds).info()["classes"] == {"tawny owl": 6, "wren": 10, "heron": 4}
+    assert images_of(birds) == {"tawny owl": 6, "wren": 10, "heron": 4}
 
 
 def test_a_setting_lasts_one_command_unless_it_is_saved(birds, cli):
@@ -247,7 +251,7 @@ def test_names_that_differ_in_case_are_treated_across_lessons_and_models_as_with
     assert cli("merge", "both", birds, "coast", "--set", "labels=merge").returncode == 0
     assert cli("learn", birds, "march", "labels=merge").returncode == 0
     for folder in (birds, "both"):
-        assert vitcl.Learner.load(folder).info()["classes"] == {"owl": 8, "secret": 4, "wren": 4, "heron": 4}
+        assert images_of(folder) == {"owl": 8, "secret": 4, "wren": 4, "heron": 4}
 
 
 def test_a_save_that_would_lose_lessons_is_refused_and_a_script_can_run_twice(taught, digits):

@@ -72,8 +72,10 @@ def test_a_model_folder_holds_neither_images_nor_the_backbone(taught, digits, va
         taught(variant, lesson(digits, "012", per_class), keep_features=False).save(folder := Path(f"model{per_class}"))
         (weights,) = folder.glob("*.safetensors")
         assert {path.name for path in folder.iterdir()} <= {"model.json", ".lock", weights.name}
-        shapes.append({name: tensor.shape for name, tensor in load_file(weights).items() if name != "_seen"})
-    assert shapes[0] == shapes[1], "nothing is kept for each image but its hash"
+        shapes.append(
+            {name: tensor.shape for name, tensor in load_file(weights).items() if name not in ("_seen", "_signatures")}
+        )
+    assert shapes[0] == shapes[1], "nothing is kept for each image but its hashes"
     assert not any("attn" in name or len(shape) > 3 for name, shape in shapes[0].items())
 
 

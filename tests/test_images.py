@@ -151,5 +151,5 @@ def test_a_path_that_is_not_data_is_explained(path, message):
 
 def test_a_name_is_the_same_class_however_it_is_composed():
     learner = tiny_learner().learn(write_classes("mac", [unicodedata.normalize("NFD", "café"), "007", "snowy owl"]))
-    learner.learn(write_classes("linux", ["café", "7"]))
+    learner.learn(write_classes("linux", ["café", "7"]), labels="verbatim")
     assert learner.tasks == [["007", "café", "snowy owl"], ["7"]]

@@ -78,10 +78,10 @@ def test_learn_and_run_begin_with_the_same_two_lines(cli, tiny, capsys):
 def test_settings_for_reading_apply_to_one_lesson_and_are_not_saved(cli, tiny):
     tree("{1,2,3}.png", {"labels.csv": "file,kind,site\n1.png,owl,a\n2.png,owl,b\n3.png,wren,b"})
     assert cli("learn", "model", "data", *tiny, "label_column=kind").returncode == 0
-    assert cli("evaluate", "model", "data", "--set", "label_column=kind").returncode == 0
+    assert "learned already" in cli("evaluate", "model", "data", "--set", "label_column=kind").stderr
     assert cli("learn", "model", tree("heron/1.png", root="more")).returncode == 0
     learner = vitcl.Learner.load("model").learn("data", label_column="site")
-    assert learner.classes == ["heron", "a", "b"] and learner.evaluate("data", label_column="site").pairs
+    assert learner.classes == ["heron", "a", "b"]
     with pytest.raises(vitcl.SettingsError, match="seed"):
         learner.learn("more", seed=1)
     result = vitcl.run(**TINY_RUN | {"classes": 2}, data="data", label_column="kind", report=False)

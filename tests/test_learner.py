@@ -94,7 +94,7 @@ def test_a_save_that_fails_between_its_two_files_keeps_the_old_model(digits, tau
     assert_identical(state(vitcl.Learner.load("model")), before)
 
     taught.save("model")
-    assert len(list((tmp_path / "model").glob("*weights*"))) == 2, "the model, and the version before it"
+    assert len(list(tmp_path.glob("*model*/*weights*"))) == 2, "the model, and the version before it"
 
 
 def test_saving_never_overwrites_what_is_not_a_model(taught, tmp_path):
@@ -111,7 +111,7 @@ def test_saving_never_overwrites_what_is_not_a_model(taught, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 3}, "Upgrade vitcl"),
+        ({"format": 4}, "Upgrade vitcl"),
         ({"tasks": [["0"]]}, "do not fit"),
         ({"tasks": [["0"], ["1", "2"]]}, "do not fit"),
         ({"tasks": 3}, "damaged"),

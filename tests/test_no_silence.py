@@ -62,6 +62,13 @@ def test_ewc_refuses_fisher_information_of_other_parameters(fisher):
         EWC().consolidate(nn.Linear(3, 2), fisher)
 
 
+def test_ewc_takes_fisher_information_of_a_part_of_its_module_or_of_more():
+    whole = {"weight": torch.ones(2, 3), "bias": torch.ones(2)}
+    for fisher, total in (({"bias": whole["bias"]}, 2), (whole | {"head": torch.ones(5)}, 8)):
+        (ewc := EWC()).consolidate(nn.Linear(3, 2), fisher)
+        assert ewc.fisher.sum() == total
+
+
 def test_a_tab_refuses_a_block_that_it_would_compute_wrongly():
     with pytest.raises(ValueError, match=r"only qkv and proj.*q_norm"):
         TAB(timm.models.vision_transformer.Block(16, 4, qk_norm=True))

@@ -199,8 +199,8 @@ def birds(cli, tiny_settings):
 
 
 def test_every_format_of_predict_can_say_unknown(birds, cli):
-    Image.fromarray(np.random.default_rng(0).integers(0, 2, (16, 16, 3), np.uint8) * 255).save("noise.png")
-    line = ["predict", "birds", "noise.png", "photos/heron/0.png"]
+    Image.new("RGB", (16, 16), "white").save("blank.png")
+    line = ["predict", "birds", "blank.png", "photos/heron/0.png"]
     stranger, heron = json.loads(cli(*line, "--format", "json").stdout)
     assert (stranger["unknown"], heron["unknown"]) == (True, False) and stranger["novelty"] > heron["novelty"]
     assert ["unknown" in row.split() for row in cli(*line).stdout.splitlines()[1:]] == [True, False]

@@ -194,7 +194,7 @@ def test_names_stay_text_in_csv_and_in_the_terminal(cli, tiny_settings):
     shown = cli("learn", "model", write_classes("@photos", names), *pairs(tiny_settings("ranpac"))).stdout
     rows = list(csv.DictReader(cli("predict", "model", "@photos", "--format", "csv", "--top", "2").stdout.splitlines()))
     assert {row["label"] for row in rows} == {"'=1+1", *names[1:]} and rows[0]["path"].startswith("'@photos")
-    assert list(rows[0]) == ["path", "label", "score", "label_2", "score_2"]
+    assert list(rows[0]) == ["path", "label", "score", "label_2", "score_2", "unknown"]
     for line in (["predict", "model", "@photos"], ["evaluate", "model", "@photos"], ["info", "model"]):
         shown += cli(*line).stdout
     assert "\x1b" not in shown and r"bell\x07\x1b[2J" in shown
@@ -213,7 +213,7 @@ def test_evaluate(birds, cli):
     assert (found.accuracy, found.per_class) == (pytest.approx(500 / 6), {"owl": 75, "wren": 100})
     assert found.confused == [("owl", "wren", 1)] and not found.notes
     assert ["owl", "wren", "1"] in [line.split() for line in cli("evaluate", "birds", "check").stdout.splitlines()]
-    assert "has learned 12 of these 12" in cli("evaluate", "birds", "january").stderr
+    assert "All 12 images are learned already" in cli("evaluate", "birds", "january").stderr
     assert cli("evaluate", "birds", write_classes("other", ["dodo"])).stdout.startswith("Strangers called unknown")
 
 

@@ -196,10 +196,10 @@ def test_four_huge_transparent_images_are_read_in_bounded_memory():
     assert int(count) == 4 and int(megabytes) < 3 * 475, "each takes 475 MB once it is decoded"
 
 
-def wide_photos(root):
+def wide_photos(root, grey=120):
     """Grey photos whose only colour is at their left edge."""
     for (name, colour), index in ((pair, i) for pair in {"red": "red", "blue": "blue"}.items() for i in range(5)):
-        image = Image.new("RGB", (96, 24), (120 + index,) * 3)
+        image = Image.new("RGB", (96, 24), (grey + index,) * 3)
         image.paste(colour, (0, 0, 20, 24))
         Path(root, name).mkdir(parents=True, exist_ok=True)
         image.save(Path(root, name, f"{index}.png"))
@@ -209,7 +209,7 @@ def wide_photos(root):
 @pytest.mark.parametrize(("given", "accuracy"), [({}, 100), ({"fit": "crop"}, 50)])
 def test_a_new_model_sees_the_whole_photo_and_a_saved_one_keeps_its_choice(given, accuracy, tiny_settings):
     vitcl.Learner(**tiny_settings("nearest-mean"), **given).learn(wide_photos("wide")).save("model")
-    assert vitcl.Learner.load("model").evaluate("wide").accuracy == accuracy
+    assert vitcl.Learner.load("model").evaluate(wide_photos("new", 130)).accuracy == accuracy
     with pytest.raises(vitcl.SettingsError, match="part of the saved model"):
         vitcl.Learner.load("model", fit="whole" if given else "crop")
 

@@ -159,7 +159,7 @@ DAMAGE = {
     "all 0xFF": lambda raw: b"\xff" * len(raw),
     "another position": lambda raw: raw.replace(rb"\"stage\":1", rb"\"stage\":2"),
     "another task": lambda raw: raw.replace(rb"\"task\":1", rb"\"task\":0"),
-    "another format": lambda raw: raw.replace(rb"\"format\":2", rb"\"format\":1"),
+    "another format": lambda raw: raw.replace(rb"\"format\":3", rb"\"format\":1"),
 }
 
 

@@ -73,7 +73,7 @@ def test_validation_comes_out_of_the_training_data_and_replaces_the_test_set():
 
 def test_a_class_missing_from_test_is_reported_and_shifts_no_label(tmp_path):
     write_classes(tmp_path / "birds/train", ["heron", "owl", "robin", "wren"])
-    write_classes(tmp_path / "birds/test", ["owl", "robin", "wren", "dodo"])
+    write_classes(tmp_path / "birds/test", ["owl", "robin", "wren", "dodo"], size=(9, 9))
     found = scenario(data="birds")
     assert [found.test.classes[label] for label in found.test.labels] == [p.parent.name for p in found.test.pictures]
     assert "dodo" in found.notes[0] and "heron" in found.notes[1]
@@ -81,7 +81,7 @@ def test_a_class_missing_from_test_is_reported_and_shifts_no_label(tmp_path):
 
 def test_a_task_with_no_test_images_is_left_out_of_the_metrics(tmp_path):
     write_classes(tmp_path / "birds/train", "abcd")
-    write_classes(tmp_path / "birds/test", "ab")
+    write_classes(tmp_path / "birds/test", "ab", size=(9, 9))
     assert tiny_run(data="birds").class_il.matrix[1][1] is None
 
 

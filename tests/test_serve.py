@@ -70,6 +70,7 @@ def taught(tmp_path_factory, tiny_settings):
 def serving(model, home):
     """A server process, whose working, home, cache and temporary folders are all in `home`."""
     (home / "tmp").mkdir(parents=True)
+    shutil.copytree(next(model.parent.parent.glob("weights*/toy")), home / "toy")  # where a shared model looks for it
     places = {"HOME": home, "VITCL_CACHE": home / "cache", "TMPDIR": home / "tmp", "PYTHONPATH": ROOT}
     with (log := home.with_name("log.txt")).open("w") as errors:
         process = psutil.Popen(

@@ -24,8 +24,7 @@ def birds(cli, tiny_settings):
 def vector(birds):
     """The bytes of the features of one photo of the class `secret`."""
     kept = load_file(next(birds.glob("weights-*")))
-    names = bytes(kept["_names"].tolist()).decode().split("\0")
-    return kept["_features"][["secret" in name for name in names].index(True)].numpy().tobytes()
+    return kept["_features"][kept["_seen"][:, 1] == vitcl.Learner.load(birds).outputs["secret"]][0].numpy().tobytes()
 
 
 def holding(trace, *folders):
@@ -38,9 +37,15 @@ def test_a_model_folder_has_no_full_path_and_its_owner_still_sees_them(birds, ti
     assert all(Path(one.path).is_file() for one in vitcl.Learner.load(birds).audit(top=99))
 
     shutil.copytree(birds, "elsewhere/birds")
+    with (
+        pytest.MonkeyPatch.context() as elsewhere,
+        pytest.raises(vitcl.SettingsError, match="vitcl set MODEL backbone"),
+    ):
+        elsewhere.setenv("VITCL_CACHE", "another machine")
+        vitcl.Learner.load("elsewhere/birds")
     shared = vitcl.Learner.load("elsewhere/birds", backbone=tiny_settings("ranpac")["backbone"])
     assert shared.predict("february", top=4) == vitcl.Learner.load(birds).predict("february", top=4)
-    assert "secret/0.png" in {one.path for one in shared.audit(top=99)}
+    assert "0.png" in {one.path for one in shared.audit(top=99)}
 
 
 def test_a_removed_class_leaves_the_folder_and_can_still_come_back(birds, vector, cli):

@@ -258,7 +258,7 @@ def test_a_report_names_a_winner_only_if_it_can_be_told_from_the_rest(gaps, apar
 
     def result(lr, seed, accuracy):
         fields = template.model_dump()
-        fields["class_il"]["matrix"] = [[accuracy] * len(row) for row in fields["class_il"]["matrix"]]
+        fields["class_il"]["last"] = accuracy
         fields["settings"] |= {"lr": lr, "seed": seed}
         return vitcl.Result.model_validate(fields)
 

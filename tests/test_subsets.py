@@ -57,11 +57,10 @@ def test_a_run_that_began_on_the_first_rows_ends_on_them():
 
 
 def write_tree(root, names, count):
-    write_classes("one", ["x"], count=1)
-    for name in names:
+    for number, name in enumerate(names):
         Path(root, name).mkdir(parents=True)
         for index in range(count):
-            shutil.copy("one/x/0.png", Path(root, name, f"{index}.png"))
+            Image.new("RGB", (2, 2), (number, index, 0)).save(Path(root, name, f"{index}.png"))
 
 
 SYNSETS = [f"n{number:08}" for number in range(200)]

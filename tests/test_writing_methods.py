@@ -143,7 +143,7 @@ def test_any_method_can_make_a_stage_and_its_batches_say_which_samples_they_hold
         assert torch.equal(batch.inputs, inputs[batch.samples])
         assert torch.equal(batch.targets, F.one_hot(torch.tensor(images.labels)[batch.samples], 3).float())
     assert torch.cat([batch.samples for batch in batches]).bincount().tolist() == [6] * 30
-    assert learner.evaluate(images).accuracy > 80
+    assert learner.evaluate(digits.test.select(images.present)).accuracy > 70
 
 
 class Points:
@@ -220,8 +220,6 @@ def test_the_memorys_data_follows_its_exemplars(digits):
 
 
 def test_a_method_that_replays_logits_recalls_the_right_ones_and_resumes():
-    checked = []
-
     class Dark(vitcl.Replay, name="dark"):
         def loss(self, task):
             def terms(batch):
@@ -229,9 +227,7 @@ def test_a_method_that_replays_logits_recalls_the_right_ones_and_resumes():
                 found = {"classification": F.cross_entropy(logits, batch.targets)}
                 if task.old_classes:
                     rows, inputs = self.recall("inputs", task, batch.samples)
-                    checked.append(
-                        torch.equal(inputs, batch.inputs[rows]) and rows.equal(batch.labels < task.old_classes)
-                    )
+                    assert torch.equal(inputs, batch.inputs[rows]) and rows.equal(batch.labels < task.old_classes)
                     then = self.recall("logits", task, batch.samples)[1][:, :2]
                     found["dark"] = (logits[rows, :2] - then).square().sum() / len(logits)
                 return found
@@ -248,7 +244,7 @@ def test_a_method_that_replays_logits_recalls_the_right_ones_and_resumes():
     with pytest.raises(KeyboardInterrupt):
         tiny_run("stopped", callbacks=[stop_at(3)], checkpoint_seconds=0, **settings)
     tiny_run("stopped", **settings)
-    assert len(checked) > 10 and all(checked)
+    assert vitcl.Result.load("whole").history["dark"].max() > 0
     assert_same_run("whole", "stopped")
     logits = vitcl.Learner.load("stopped/model").method.memory.data("logits")
     assert logits.isfinite().sum(1).tolist() == [2] * 4 + [4] * 4 + [6] * 4

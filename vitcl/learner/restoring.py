@@ -6,6 +6,7 @@
 __all__ = ['METHOD_FROM', 'reopened', 'require_same_configuration', 'use_preprocessing', 'restore']
 
 # %% ../../nbs/learner/10_restoring.ipynb #59328ca5
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor
@@ -33,6 +34,12 @@ def reopened(manifest: Manifest, given: dict[str, Any]) -> dict[str, Any]:
     kind = (
         method_for(given["method"], saved) if "method" in given else saved_method(name, manifest.needs.get(METHOD_FROM))
     )
+    for key in manifest.outside - given.keys():
+        if str(place := saved.get(key)).startswith(("./", "/")) and not Path(str(place)).exists():
+            raise SettingsError(
+                f"This model needs its {key}, which is not a folder here: {place}. Say where it is, with "
+                f"`vitcl set MODEL {key}=FOLDER`, or for one command with --set {key}=FOLDER."
+            )
     merged, now = {key: value for key, value in (saved | given).items() if key != "method"}, {"method": kind.name}
     if kind.name == name:
         refuse_foreign(kind, kind.schema(), given)

@@ -76,13 +76,14 @@ class EWC(nn.Module):
 
     @torch.no_grad()
     def consolidate(self, module: nn.Module, fisher: Mapping[str, Tensor], normalize: bool = False) -> None:
-        """Anchor `module` where it is, and add a task's `fisher`. A parameter that is not in it stays free."""
+        """Anchor `module` where it is, and add a task's `fisher`. It may cover a part of the module, or more."""
         named = dict(module.named_parameters())
-        strays = [name for name in fisher if name not in named or fisher[name].shape != named[name].shape]
-        if strays or not fisher:
+        uncovered = any(weight.requires_grad and name not in fisher for name, weight in named.items())
+        strays = [name for name in fisher if (fisher[name].shape != named[name].shape if name in named else uncovered)]
+        if strays or not fisher.keys() & named.keys():
             raise ValueError(
                 f"The Fisher information should be named and shaped like the module's parameters, {some(named, 3)}. "
-                + (f"These entries are not: {some(strays, 3)}." if strays else "It is empty.")
+                + (f"These entries are not: {some(strays, 3)}." if strays else "It has none of them.")
             )
         new = torch.cat([fisher.get(name, torch.zeros_like(weight)).flatten() for name, weight in named.items()])
         if normalize:

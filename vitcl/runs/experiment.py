@@ -10,6 +10,7 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from os import PathLike
@@ -197,13 +198,10 @@ def resolve_run(given: Mapping[str, Any], *, drop_unused: bool = False) -> Exper
 # %% ../../nbs/runs/04_experiment.ipynb #5f836924
 def departures(method: object, settings: Mapping[str, Any]) -> list[str]:
     """The keys of `settings` that a command would have to give, besides the method, to get them all."""
-    given = {"method": method}
-
-    def differs(key: str, usual: Mapping[str, Any]) -> bool:
-        return key in settings and spell(settings[key]) != spell(usual.get(key))
-
-    for key in ("data", "scale", "backbone", "recipe"):
-        if differs(key, resolve_run(given).settings.model_dump(mode="json")):
+    given, usual = {"method": method}, resolve_run({"method": method}).settings.model_dump(mode="json")
+    for key in dict.fromkeys(["data", "scale", "backbone", "recipe", *settings]):
+        if key in settings and key != "method" and spell(settings[key]) != spell(usual.get(key)):
             given[key] = _OWN_DATA if settings[key] == _IN_MEMORY else settings[key]
-    usual = resolve_run(given).settings.model_dump(mode="json")
-    return [key for key in settings if key != "method" and (key in given or differs(key, usual))]
+            with suppress(SettingsError):  # it may be valid only together with a later setting
+                usual = resolve_run(given, drop_unused=True).settings.model_dump(mode="json")
+    return list(given)[1:]
