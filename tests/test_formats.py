@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from helpers import FIXTURES, lesson, numbers, stop_at, tiny_run, write_classes
+from PIL import Image
 
 import vitcl
 from vitcl.learner.novelty import Novelty
@@ -84,6 +85,22 @@ def test_a_format_1_run_on_wide_photos_goes_on_with_its_crop_in_the_folder_that_
         tiny_run("old", **data, fit="whole")
     assert numbers(tiny_run("old", **data)) == numbers(tiny_run("old", **data)) == numbers(cropped)
     assert resolve_run(saved_then).name() == "icarl-digits-fe9c0ad3"  # as the release named it
+
+
+def test_a_history_beside_its_model_goes_back_and_forth(digits, cli):
+    shutil.copytree(FIXTURES / "format-3/backbone", "backbone")
+    shutil.copytree(FIXTURES / "format-3/edited", "edited")
+    for step, classes in (
+        ("info", "0 two 3"),
+        ("redo", "0 two"),
+        ("undo", "0 two 3"),
+        ("undo", "0 2 3"),
+        ("undo", "0 1 2 3"),
+    ):
+        assert cli(step, "edited/model").returncode == 0
+        assert vitcl.Learner.load("edited/model").classes == classes.split()
+    with pytest.raises(vitcl.DataError, match="learned already"):  # which its signatures show
+        vitcl.Learner.load("edited/model").evaluate(([Image.fromarray(lesson(digits, "0").pictures[0])], ["0"]))
 
 
 def test_an_edited_model_keeps_its_features_and_its_history(digits, cli):

@@ -198,11 +198,13 @@ def birds(cli, tiny_settings):
     return cli("learn", "birds", "photos", *pairs(tiny_settings("ranpac")))
 
 
-def test_every_format_of_predict_can_say_unknown(birds, cli):
+def test_every_format_of_predict_can_say_unknown(learner, digits, cli):
+    learner.save("model")
     Image.new("RGB", (16, 16), "white").save("blank.png")
-    line = ["predict", "birds", "blank.png", "photos/heron/0.png"]
-    stranger, heron = json.loads(cli(*line, "--format", "json").stdout)
-    assert (stranger["unknown"], heron["unknown"]) == (True, False) and stranger["novelty"] > heron["novelty"]
+    Image.fromarray(digits.test.select(["0"]).pictures[0]).save("zero.png")
+    line = ["predict", "model", "blank.png", "zero.png"]
+    stranger, zero = json.loads(cli(*line, "--format", "json").stdout)
+    assert (stranger["unknown"], zero["unknown"]) == (True, False) and stranger["novelty"] > zero["novelty"]
     assert ["unknown" in row.split() for row in cli(*line).stdout.splitlines()[1:]] == [True, False]
     assert "novelty" in cli(*line, "--format", "csv", "--novelty").stdout.splitlines()[0]
     rows = csv.DictReader(cli(*line, "--format", "csv").stdout.splitlines())

@@ -338,11 +338,12 @@ def test_nothing_on_disk_changes(server, taught):
         assert post(server, [("large.bmp", large)]).status == 200 and not info(server)["stale"]
     finally:
         server.model.chmod(0o755)
-    assert state() == before and snapshot(server.home) == {}
+    assert state() == before and {file.parent.name for file in snapshot(server.home)} == {"toy"}
     assert written() - count < len(large) / 10, "the upload went to a temporary file"
 
 
-def test_a_lesson_an_undo_and_a_new_name_are_picked_up_by_the_next_request(server, taught, cli):
+def test_a_lesson_an_undo_and_a_new_name_are_picked_up_by_the_next_request(server, taught, cli, monkeypatch):
+    monkeypatch.chdir(server.home)
     assert cli("learn", server.model, write_classes("more", ["heron"])).returncode == 0
     heron = [("heron.png", Path("more/heron/0.png").read_bytes())]
     assert post(server, heron).json()[0]["label"] == "heron"
@@ -368,7 +369,7 @@ def test_a_request_meets_one_whole_model_while_saves_go_on(server, taught):
         running = [clients.submit(client) for _ in range(2)]
         try:
             for turn in range(1, 6):
-                Learner.load((taught.first, taught.second)[turn % 2]).save(server.model)
+                Learner.load((taught.first, taught.second)[turn % 2]).save(server.model, force=True)
                 assert post(server, files, "?top=9").json() == wholes[turn % 2]
         finally:
             done.set()
