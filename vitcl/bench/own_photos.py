@@ -20,6 +20,7 @@ from torch import Tensor, nn
 
 from .copies import COPYING
 from ..config import parse_pairs
+from ..data.checking import originals_of
 from ..data.copies import Integers
 from ..data.imageset import ImageSet
 from ..data.sources import Data, open_source
@@ -132,6 +133,7 @@ def measure_photos(data: Data, settings: Mapping[str, Any], draws: int = 10) -> 
     )
     names = [name for name, count in counts.items() if count >= _TAUGHT and count + tested[name] >= _LEAST]
     images = train.select(names).first(_MOST)
+    images = images.take(originals_of(images) == np.arange(len(images)))
     if len(images.classes) < 10:
         raise DataError(f"This needs ten classes with {_LEAST} images each, and the data has {len(images.classes)}.")
     first_test, fresh, rows = len(images) if test else None, Learner(**settings), []
