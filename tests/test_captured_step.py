@@ -118,6 +118,17 @@ def test_a_loss_that_a_recording_would_get_wrong_is_trained_plainly(digits, tiny
     assert fault in ("random", "counter") or moved.equal(trained(model, faulty, Stepper, steps=3)[2])
 
 
+def test_a_loss_that_changes_after_its_first_check_goes_on_plainly(digits, tiny_settings, capsys):
+    (model, stage), steps = second_stage(digits, tiny_settings("finetune")), []
+
+    def loss(batch):
+        return {name: term * (5 if len(steps) > 2 else 1) for name, term in stage.loss(batch).items()}
+
+    with recording_with(Traces()):
+        stepper = trained(model, replace(stage, loss=loss, after_step=lambda *_: steps.append(1)), CapturedStepper)[0]
+    assert stepper.obstacles and "failed its check" in capsys.readouterr().err
+
+
 def test_a_compiler_that_fails_leaves_the_plain_run(monkeypatch, capsys):
     monkeypatch.setattr(graphs, "_compiled", lambda function: 1 / 0)
     assert_same_run(tiny_run("asked", compile=True).folder, tiny_run("plain").folder)

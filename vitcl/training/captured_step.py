@@ -115,17 +115,18 @@ class CapturedStepper(_Halves):
 
     def __init__(self, model: nn.Module, stage: Stage, runtime: Runtime, buffers: Sequence[Tensor] = ()) -> None:
         super().__init__(model, stage, runtime)
-        self.buffers = buffers
+        self.buffers, self.due = buffers, True  # whether the next step begins with the check
         self.obstacles: list[str] | None = None  # why it takes plain steps, once it has been checked
 
     def feed(self, order: Sequence[Tensor], start: int, address: Sequence[int]) -> Iterator[Pieces]:
+        self.due = not self.obstacles
         if type(augment := self.stage.prepare) is Augment:
             return by_stretches(self.stage.rows, augment, self.runtime, order, start, address)
         return super().feed(order, start, address)
 
     def _step(self, pieces: Pieces, lr: float, address: Sequence[int]) -> dict[str, Tensor]:
-        if self.obstacles is None:
-            self.obstacles = world().gather(self._obstacles(pieces[0][1], pieces[0][0].weight))
+        if self.due:
+            self.due, self.obstacles = False, world().gather(self._obstacles(pieces[0][1], pieces[0][0].weight))
             if self.obstacles:
                 tell(f"The stage '{self.stage.name}' trains without compile=true, because {self.obstacles[0]}.")
                 self.recorded.clear()
@@ -141,7 +142,8 @@ class CapturedStepper(_Halves):
             gradients = [torch.zeros_like(p) if p.grad is None else p.grad.clone() for p in self.parameters]
             moves = self._moves(lambda: self._update(1e-3))
         try:
-            self._record(batch, weight)
+            if self.obstacles is None:
+                self._record(batch, weight)
             with self._undone():
                 self._accumulate(batch, weight, [0])
                 share = _TOLERANCE[self.runtime.precision]
