@@ -19,7 +19,7 @@ from tqdm import tqdm
 
 from ..imageset import ImageSet
 from .orders import CIFAR100_ORDERS
-from .paths import read_path
+from .paths import Place
 from .source import Source, check_table
 from .table import ReadingSettings
 from ...errors import DataError, FolderError
@@ -113,7 +113,7 @@ def _find(place: Path) -> Source:
         if (place / name).exists():
             return _read_official(place / name)
     if any(place.glob("*.parquet")) or any(place.glob("*/*.parquet")):
-        return check_table(read_path(place, ReadingSettings()), "cifar100")
+        return check_table(Place(place).read(ReadingSettings()), "cifar100", ReadingSettings())
     raise DataError(
         f"Found no CIFAR-100 in {place}. Expected train-*.parquet and test-*.parquet, {_FOLDER}/ or {_ARCHIVE}.\n"
         "Leave data_dir out to have it downloaded."

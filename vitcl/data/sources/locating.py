@@ -14,8 +14,8 @@ from functools import cached_property
 from pathlib import Path
 
 from ..image_files import SUFFIXES
-from .names import is_by_product
-from .walking import Folder
+from .names import kind_of
+from .walking import DOCUMENTS, Folder
 
 # %% ../../../nbs/data/sources/07_locating.ipynb #91e7484f
 def _parts(path: str) -> tuple[list[str], str]:
@@ -43,10 +43,16 @@ class Locator:
                 index.setdefault(ending, []).append((suffix, image))
         return index
 
+    def names_image(self, cell: object) -> bool:
+        """Whether a cell has an image's extension, or matches an image."""
+        return bool(_parts(str(cell))[1] or self._matching(str(cell)))
+
     def find(self, cell: str, folder: Path) -> list[Path]:
         """Every image that `cell` could mean, in a table that lies in `folder`."""
-        if os.path.isfile(written := folder / cell):  # noqa: PTH113 (which, unlike Path's, takes any text)
-            return [written]
+        is_there = os.path.isfile(written := folder / cell)  # noqa: PTH113 (which, unlike Path's, takes any text)
+        return [written] if is_there and written.suffix.lower() not in DOCUMENTS else self._matching(cell)
+
+    def _matching(self, cell: str) -> list[Path]:
         parts, suffix = _parts(cell)
         endings = ["/".join(parts)]
         if re.match(r"[/\\~]|[A-Za-z]:|\.\.", cell):  # from another place, so it may be the longer of the two
@@ -54,5 +60,5 @@ class Locator:
         for ending in endings:
             if found := [image for extension, image in self._index.get(ending, ()) if suffix in ("", extension)]:
                 depth = len(self._tree().path.parts)
-                return [image for image in found if not any(map(is_by_product, image.parts[depth:-1]))] or found
+                return [image for image in found if "by-product" not in map(kind_of, image.parts[depth:-1])] or found
         return []

@@ -25,7 +25,7 @@ from .columns import IMAGE_NAMES, LABEL_NAMES, Sheet, squeezed
 from .locating import Locator
 from .names import split_in
 from .parquet import arrow_sheet
-from .sheets import read_sheets
+from .sheets import labelled_by
 from .table import ReadingSettings, Row, Table
 from .walking import Folder
 from ...errors import DataError, some
@@ -170,7 +170,7 @@ def _read_splits(data: Mapping[Any, Any], settings: ReadingSettings) -> Table:
         raise DataError("A dictionary of splits holds data sets, not paths. Give the training path, and test=PATH.")
     if all(sheets := [sheet_of(data[key]) for key in splits]):
         marked = [replace(sheet, split=split) for sheet, split in zip(sheets, splits.values(), strict=True) if sheet]
-        table = read_sheets(marked, settings, NO_FILES)
+        table = labelled_by(marked, settings, NO_FILES)
     else:
         parts = {key: read_object(data[key], settings) for key in splits}
         rows = [row._replace(split=splits[key]) for key, part in parts.items() for row in part.rows]
@@ -183,7 +183,7 @@ def _read_splits(data: Mapping[Any, Any], settings: ReadingSettings) -> Table:
 def read_object(data: Any, settings: ReadingSettings) -> Table:
     """The table of a data set that is a Python object."""
     if sheet := sheet_of(data):
-        return read_sheets([sheet], settings, NO_FILES)
+        return labelled_by([sheet], settings, NO_FILES)
     match data:
         case Mapping():
             return _read_splits(data, settings)

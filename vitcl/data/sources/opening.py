@@ -13,11 +13,12 @@ from typing import Any
 
 from ..image_files import as_given
 from ..imageset import ImageSet
+from .advice import advised
 from .archives import through_archives
 from .cifar import read_cifar100
 from .digits import read_digits
 from .imagenet import read_imagenet100
-from .paths import read_path
+from .paths import Place
 from .source import IN_MEMORY, Source, check_table
 from .table import ReadingSettings
 from .transfer import SPLIT_IN_SEVERAL_WAYS, read_transfer
@@ -35,7 +36,8 @@ def _open_path(path: Path, settings: ReadingSettings, known: Sequence[str]) -> S
             hint = suggest(str(path), NAMED)
             raise DataError(f"'{path}' does not exist, and is none of the named data sets: {', '.join(NAMED)}.{hint}")
         name = place.stem if place.is_file() or place.suffix == ".parquet" else place.resolve().name
-        return check_table(read_path(place, settings, known), name, settings.labels, known)
+        found = Place(place)
+        return advised(lambda given: check_table(found.read(given, known), name, given, known), settings)
     except OSError as error:
         raise DataError(as_given(f"Cannot read {error.filename or path}: {error.strerror}.")) from None
     except DataError as error:
@@ -60,7 +62,7 @@ def open_source(
     if not isinstance(data, str | PathLike):
         from vitcl.data.sources.objects import read_object
 
-        return check_table(read_object(data, settings), IN_MEMORY, settings.labels, known)
+        return advised(lambda given: check_table(read_object(data, given), IN_MEMORY, given, known), settings)
     match data:
         case "digits":
             return read_digits()

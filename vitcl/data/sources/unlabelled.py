@@ -18,14 +18,19 @@ from torch.utils.data import Dataset, IterableDataset
 
 from ..image_files import as_given
 from .archives import through_archives
+from .columns import Sheet, image_column
 from .objects import NO_FILES, image_of, rows_in, sheet_of
-from .sheets import pictures_of
+from .sheets import picture_in
 from .table import ReadingSettings, counted
 from .table_files import COLUMNAR, find_sheets, sheets_in
 from .walking import walk
 from ...errors import DataError, some
 
 # %% ../../../nbs/data/sources/31_unlabelled.ipynb #b6c4135a
+def _pictures_of(sheet: Sheet, settings: ReadingSettings) -> list[Any]:
+    return [picture_in(cell, sheet, NO_FILES) for cell in sheet.cells(image_column(sheet, settings, NO_FILES))]
+
+
 def _in_path(given: Path, settings: ReadingSettings, say: Callable[[str], object]) -> Iterator[Any]:
     try:
         path = through_archives(given)
@@ -34,15 +39,16 @@ def _in_path(given: Path, settings: ReadingSettings, say: Callable[[str], object
         yield error if isinstance(error, DataError) else given
         return
     if tree is None:
-        sheets = sheets_in(path) if path.suffix.lower() in COLUMNAR and path.is_file() else []
+        sheets = sheets_in(path, NO_FILES) if path.suffix.lower() in COLUMNAR and path.is_file() else []
     else:
-        sheets = [] if tree.images else find_sheets(tree, NO_FILES)[0]
+        sheets, errors = ([], {}) if tree.images else find_sheets(tree, NO_FILES)
+        yield from errors.values()
         others = [(file, why) for folder in tree.descend() for file, why in folder.others.items() if not why.quiet]
         for reason in dict.fromkeys(why for _, why in others):
             files = [file for file, why in others if why == reason]
             say(as_given(f"Left out {counted(len(files), reason.noun)} {reason.why}: {some(files, 4)}."))
     if sheets:
-        yield from (picture for sheet in sheets for picture in pictures_of(sheet, settings, NO_FILES))
+        yield from (picture for sheet in sheets for picture in _pictures_of(sheet, settings))
     elif tree is not None and not tree.images:
         yield DataError(f"Found no images in {given}.")
     else:
@@ -55,7 +61,7 @@ def open_unlabelled(
     """Yield every picture in `images`: a path, open file, data set, array or Pillow image, or an iterable of those."""
     settings = settings or ReadingSettings()
     if sheet := sheet_of(images):
-        images = pictures_of(sheet, settings, NO_FILES)
+        images = _pictures_of(sheet, settings)
     elif isinstance(images, Mapping):
         images = (picture for part in images.values() for picture in open_unlabelled(part, settings, say))
     elif isinstance(images, IterableDataset):
