@@ -98,13 +98,12 @@ def test_a_run_takes_a_table_with_splits():
 @pytest.mark.parametrize(
     ("text", "encoding", "message"),
     [
-        ("a.png,owl\n", "utf-8", "needs a header row"),
         ("path,label\n", "utf-8", "no rows"),
         ("path,label,Label\na,b,c\n", "utf-8", "two columns named 'label'"),
         ("path,label\na.png\n,owl\n", "utf-8", r"(?s)line 2: it has no label.*line 3: it has no path"),
         ("path,label\na.png,owl, snowy\n", "utf-8", "line 2: it has more cells"),
         ('path,label\na.png,"owl\nb.png,wren\n', "utf-8", "line 3: .* quote"),
-        ("path,label,split\na.png,owl,later\n", "utf-8", "its split is 'later'"),
+        ("path,label,split\na.png,owl,later\n", "utf-8", "splits are for testing: 'later'"),
         ("path,label\na.png,café\n", "cp1252", "CSV UTF-8"),
     ],
 )

@@ -15,6 +15,7 @@ import pytest
 from PIL import Image
 
 import vitcl
+from vitcl.config import parse_pairs
 from vitcl.data.sources import ReadingSettings, open_source, require_used
 
 IMAGES = (".png", ".jpg", ".JPEG", ".dng", "")
@@ -73,7 +74,12 @@ def refusal(data="data", **settings):
     return str(refused.value)
 
 
+def readings(message, data="data", **given):
+    """What each line of a refusal's advice gives, when its words pass through a shell."""
+    lines = [line.partition("  gives ")[0].strip() for line in message.splitlines() if "  gives " in line]
+    return {line: read(data, **given | parse_pairs(shlex.split(line))) for line in lines}
+
+
 def following(advice, message):
-    """The source, read with the setting that a refusal's `message` offers, exactly as a shell would pass it."""
-    words = [word.rstrip(".,") for word in shlex.split(re.search(rf"'?{advice}=.*", message)[0].split(" if ")[0])]
-    return read(**dict([words[0].split("=", 1)]))
+    """The source that the first line of advice with this setting gives."""
+    return next(source for line, source in readings(message).items() if f"{advice}=" in line)

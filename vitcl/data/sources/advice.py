@@ -28,7 +28,7 @@ def _tried(
             source = read(ReadingSettings.resolve(settings._for_reading().model_dump() | option))
         except Unclear as again:
             if not added and again.args != unclear.args:
-                again.options = [more for more in again.options if not more.keys() & {*option, "levels"} - {"exclude"}]
+                again.options = [more for more in again.options if not more.keys() & {*option, "levels"}]
                 yield from _tried(read, settings, again, option)
         except VitclError:
             continue
@@ -53,7 +53,8 @@ def advised(read: Reader, settings: ReadingSettings) -> Source:
     except Unclear as unclear:
         readings: dict[str, str] = {}
         for words, outcome in _tried(read, settings, unclear, {}):
-            readings.setdefault(outcome, words)
-        lines = [printable(f"  {words}  gives {outcome}") for outcome, words in readings.items()]
-        heading = ["To go on, add the settings of one of these readings:"] * bool(lines)
-        raise DataError("\n".join([unclear.args[0], *heading, *lines])) from None
+            readings.setdefault(outcome + words.partition("test_split=")[2], f"  {words}  gives {outcome}")
+        heading = ["To go on, add the settings of one of these readings:"] * bool(readings)
+        raise DataError(
+            "\n".join(map(printable, [*unclear.args[0].split("\n"), *heading, *readings.values()]))
+        ) from None

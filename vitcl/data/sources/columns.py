@@ -51,7 +51,7 @@ class Sheet:
         """The column with the first of the `known` names, whatever its case and separators."""
         for wanted in known:
             found = [name for name in (self.names if among is None else among) if squeezed(name) == squeezed(wanted)]
-            if (len(found) > 1 and found.count(wanted) != (known == [wanted])) or (len(found) > 1 and len(known) > 1):
+            if len(found) > 1 and (len(known) > 1 or found.count(wanted) != 1):
                 raise DataError(f"{self.file} has two columns named '{wanted}'. Rename one.")
             if found:
                 return wanted if wanted in found else found[0]
@@ -204,7 +204,7 @@ def choose_columns(sheet: Sheet, settings: ReadingSettings, locator: Locator) ->
     image = image_column(sheet, settings, locator)
     free = [name for name in sheet.plain if name != image]
     label = sheet.named([settings.label_column] if settings.label_column else [*LABEL_NAMES, *sheet.classes], free)
-    labels = [label] if label else [] if settings.label_column else _one_hot(sheet, free)
+    labels = [label] if label else [] if settings.label_column or image.isdecimal() else _one_hot(sheet, free)
     split, like_splits = split_column(sheet, settings, [name for name in free if name not in labels])
     free = [name for name in free if name not in (split, *like_splits) and not (labels or settings.label_column)]
     return Columns(sheet, image, labels, split, _guesses(sheet, free), like_splits)

@@ -6,11 +6,11 @@
 __all__ = ['Layout', 'detect', 'read_folders', 'doubt']
 
 # %% ../../../nbs/data/sources/06_folders.ipynb #371cf88b
+import math
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
 
 from .names import is_among, kind_of, label_in, plain_split, split_in, words
 from .table import ReadingSettings, Reason, Row, Table, Unclear
@@ -115,17 +115,18 @@ def _having(role: str, folder: Folder, roles: Sequence[str]) -> list[str]:
 def read_folders(root: Folder, layout: Layout, settings: ReadingSettings, known: Collection[str] = ()) -> Table:
     """The table that a layout gives."""
     rule, rows = settings.label_from_name, {}
-    table = Table("labels in file names" if rule else "class folders", used={"levels", "label_from_name"})
+    table = Table(
+        "labels in file names" if rule else "class folders", used={"levels", "label_from_name", "folders_are_classes"}
+    )
     for folder, roles in layout.items():
-        splits, stems = _having("split", folder, roles) or ["train"], {image.stem for image in folder.loose}
+        names, stems = _names(folder, roles), {image.stem for image in folder.loose}
+        splits = _having("split", folder, roles) or [name for name in names if rule and split_in(name)[0]] or ["train"]
         label = (
             "/".join(_having("class", folder, roles))
             if roles.count("class") >= (settings.levels or "").count("class")
             else ""
         )
-        kinds = {
-            kind_of(name) for name in _names(folder, roles) if name not in known and not settings.folders_are_classes
-        }
+        kinds = {kind_of(name) for name in names if name not in known and not settings.folders_are_classes}
         kinds -= {"by-product"} if kind_of(label) == "by-product" and not rule else set()  # which is asked about
         for image in folder.loose:
             mask = re.fullmatch(r"(.+)[._-](mask|seg|segmentation|gt)(_\d+)?", image.stem)
@@ -141,7 +142,15 @@ def read_folders(root: Folder, layout: Layout, settings: ReadingSettings, known:
     table.layout += f" (levels={levels})" if "any/" in levels or settings.levels else ""
     if splits := [folder.name for folder, roles in layout.items() if roles[-1:] == ("split",) and folder.images]:
         table.layout += f", split into {some(dict.fromkeys(splits))}"
-    table.used.add("folders_are_classes")
+    for folder, roles in layout.items():
+        inner = [each for each in folder.entries if isinstance(each, Folder)]
+        if not rule and (classes := [each for each in folder.folders if layout[each][-1] == "class"]):
+            table.leave_out(Reason("folder", "with no images"), (each.path for each in inner if not each.images))
+            plain = not (settings.levels or kind_of(folder.name) or any(each.name in known for each in classes))
+            if roles[-1:] == ("any",) and len(classes) > 1 and plain and not split_in(folder.name)[0]:
+                table.notes.append(
+                    f"'{folder.name}' is taken to hold the classes. If it is one, add folders_are_classes=true."
+                )
     return table
 
 
@@ -163,11 +172,12 @@ def _named_below(folder: Folder) -> set[str]:
     return max(map(_named_below, folder.folders), key=len)
 
 
-def _is_odd(folder: Folder) -> bool:
-    everyday = folder.name.lower() in ("train", "training", "valid", "evaluation", "dev") and not _nested(folder)
-    return kind_of(folder.name) in ("images", "by-product", "doubtful") or (
-        bool(plain_split(folder.name)) and not everyday
-    )
+def _is_odd(folder: Folder, beside: set[str]) -> bool:
+    everyday = ["train", "training", "valid", "evaluation", "dev", *["test"] * ("train" in beside)]
+    if "test" in beside and any(_rules_for([image.stem for image in folder.loose], ReadingSettings())):
+        everyday = []  # its files are named after several classes
+    as_split = plain_split(folder.name) and (_nested(folder) or folder.name.lower() not in everyday)
+    return bool(as_split) or kind_of(folder.name) in ("images", "by-product", "doubtful")
 
 
 def doubt(
@@ -178,11 +188,12 @@ def doubt(
     classes = [each for each, roles in layout.items() if roles[-1:] == ("class",) and each.name not in known]
     groups = {each: below for each in classes if not settings.levels and (below := _named_below(each))}
     names, options = {each.name for each in classes}, list(_other_levels(layout))
-    if not labels and any(not row.label for row in table.rows + [Row(b"", None)] * (not table.rows)):
-        problem = f"Found no {'labels in the file names' if settings.label_from_name else 'class folders with images'}."
-        problem += (
-            " Put the images in CLASS or train/CLASS folders, or put a table of file names and labels beside them."
+    if not labels and not (table.rows and all(row.label for row in table.rows)):  # or else all are for testing
+        problem = (
+            "Found no class folders with images. Put them in CLASS or train/CLASS folders, or put a table of file "
+            "names and labels beside them. Archives inside the data are not opened."
         )
+        problem = "No file's name gives a label." if settings.label_from_name else problem
     elif settings.label_from_name:
         few = len(labels) == 1 and labels.total() > 1 and not labels.keys() <= {*known}
         if settings.label_from_name is not True or not (few or len(labels) > max(5, labels.total() / 2)):
@@ -193,21 +204,21 @@ def doubt(
         )
     elif settings.folders_are_classes:
         return None
-    elif odd := [each.name for each in classes if _is_odd(each)]:
-        problem = f"These folders look like parts of a data set, not classes: {some(dict.fromkeys(odd))}."
-        options.insert(0, settings._excluding(odd))
-    elif copies := [each.name for each in groups if len(groups[each] & names - {each.name}) > 1]:
-        problem, options = (
-            f"These folders hold the classes again: {some(copies)}.",
-            [settings._excluding(copies), *options],
-        )
+    elif odd := [
+        each for each in classes if _is_odd(each, names) or len(groups.get(each, set()) & names - {each.name}) > 1
+    ]:
+        problem = f"These folders look like parts of a data set, not classes: {some({each.name: 0 for each in odd})}."
+        if 2 * sum(len(each.images) for each in odd) <= len(table.rows):
+            options.insert(0, settings._excluding(each.name for each in odd))
     elif 5 * sum(len(each.images) for each in groups) > len(table.rows):
         shown = some((f"{each.name}/{min(below)}" for each, below in groups.items()), 3)
         problem = f"Named folders lie below the ones that would be the classes, as in {shown}."
     else:
         return None
-    options += [{"label_from_name": rule} for rule in _rules_for([image.stem for image in root.images], settings)]
-    options += [{"folders_are_classes": "true"}] * (not settings.label_from_name)
+    stems = [image.stem for image in root.images if not groups]
+    options += [{"label_from_name": rule} for rule in _rules_for(stems, settings)]
+    if not settings.label_from_name and "images" not in {kind_of(each.name) for each in layout if each.loose}:
+        options.append({"folders_are_classes": "true"})
     return Unclear("\n".join([problem, f"{root.path} holds:", *root.outline()]), options)
 
 # %% ../../../nbs/data/sources/06_folders.ipynb #3f1c9375
@@ -234,11 +245,12 @@ def _other_levels(layout: Layout) -> Iterator[dict[str, str]]:
         yield {"levels": "/".join([*base[: free[0]], "...", "class"])}
     yield from ({"levels": spelled({at: "class"})} for at in reversed(free))
     for at in (at for at in free if len(sizes[at]) <= 4 and len(free) > 1 and "split" not in base):
-        smaller = [name for name, _ in sizes[at].most_common()[::-1]]
         levels = spelled({at: "split", next(other for other in reversed(free) if other != at): "class"})
-        tested = [smaller[0], *[smaller[1]] * (sizes[at][smaller[1]] == sizes[at][smaller[0]] and len(smaller) == 2)]
-        tested += [smaller[1], f"[{smaller[0]},{smaller[1]}]"] if len(smaller) == 3 else []
-        yield from ({"levels": levels, "test_split": name} for name in tested)
+        largest = max(sizes[at].values()) if at != free[0] or len({*sizes[at].values()}) > 1 else math.inf
+        tested = [name for name, size in sizes[at].items() if size < 0.8 * largest and "train" not in name.lower()]
+        tested = sorted(tested, key=sizes[at].__getitem__)[:2]
+        for names in (*tested, *[f"[{','.join(tested)}]"] * (len(tested) == 2 == len(sizes[at]) - 1)):
+            yield {"levels": levels, "test_split": names}
 
 
 def _rules_for(stems: Sequence[str], settings: ReadingSettings) -> Iterator[str]:

@@ -36,98 +36,83 @@ def _agreement(listed: Table, folders: dict[Path, str]) -> dict[str, str] | None
     return None if swapped or any(len(set(side)) < len(pairs) for side in zip(*pairs, strict=True)) else dict(pairs)
 
 
-def _together(table: Table, listed: Table, names: dict[str, str]) -> None:
-    """Apply `listed` to the `table` of the folders, which agrees with it."""
+def _together(table: Table, listed: Table, names: dict[str, str]) -> Table:
+    """The `table` of the folders, with what `listed` adds to it. `names` is their agreement."""
     labels = {row.picture: row.label for row in listed.rows}
-    marked = {file for file, _ in listed.marks} if any(plain_split(name) == "train" for _, name in listed.marks) else ()
-    covered = Counter[str]()
+    lists_all = any(plain_split(name) == "train" for _, name in listed.marks)
+    found, lead = {*labels, *(file for file, _ in listed.marks if lists_all)}, Counter[str]()
     for row in table.rows:
-        covered[row.split] += 1 if row.picture in labels or row.picture in marked else -1
-    kept = [row for row in table.rows if covered[row.split] <= 0 or row.picture in labels or row.picture in marked]
-    table.leave_out(_UNLISTED, sorted(map(str, {row.picture for row in table.rows} - {row.picture for row in kept})))
-    theirs = (
-        not listed.notes
-        and all(row.picture in labels for row in kept if row.label)
-        and not any(map(str.isdecimal, names))
-    )
-    table.rows = [
-        row._replace(label=label if theirs else names.get(label, label)) if (label := labels.get(row.picture)) else row
-        for row in kept
-    ]
+        lead[row.split] += 1 if row.picture in found else -1
+    table.leave_out(_UNLISTED, (row.picture for row in table.rows if row.picture not in found and lead[row.split] > 0))
+    rows = [row for row in table.rows if row.picture in found or lead[row.split] <= 0]
+    if listed.notes or any(map(str.isdecimal, names)) or any(row.label and row.picture not in labels for row in rows):
+        labels = {file: names.get(label or "", label) for file, label in labels.items()}
+    table.rows = [row._replace(label=labels.get(row.picture) or row.label) for row in rows]
     table.layout += f" and {listed.layout}" if listed.rows else listed.layout
-    table.marks, table.used = table.marks + listed.marks, table.used | listed.used
+    return replace(table, marks=table.marks + listed.marks, used=table.used | listed.used)
+
+
+def _alone(listed: Table, root: Folder) -> Table:
+    """The table `listed`, where the folders are not the classes. They may still name its numbers."""
+    names = _agreement(listed, {image: image.parent.name for image in root.images}) or {}
+    if len(names) > 1 and all(map(str.isdecimal, names)) and not any(map(kind_of, names.values())):
+        listed.rows = [row._replace(label=names.get(row.label or "", row.label)) for row in listed.rows]
+    files = {row.picture for row in listed.rows if isinstance(row.picture, Path)}
+    listed.leave_out(_UNLISTED, (image for image in root.images if image not in files))
+    return listed
 
 # %% ../../../nbs/data/sources/15_paths.ipynb #60456038
-def _listed(
-    sheets: list[Sheet], settings: ReadingSettings, locator: Locator, folders: dict[Path, str], guess: bool
-) -> Table:
+def _sizes(sheets: list[Sheet], locator: Locator, images: int) -> dict[Sheet, int]:
+    """The sheets that do not match the images by chance, with their numbers of rows."""
+    sizes = {}
+    for sheet in sheets:
+        for name in naming_files(sheet, locator)[:1]:
+            unique = sheet.mostly(name, lambda cell: len(locator.find(cell, Path())) == 1)
+            if sheet.split or not sheet.mostly(name, str.isdecimal) or (unique and 2 * len(sheet.cells(name)) > images):
+                sizes[sheet] = len(sheet.cells(name))
+    return sizes
+
+
+def _listed(root: Folder, sheets: list[Sheet], settings: ReadingSettings, locator: Locator, guess: bool) -> Table:
     try:
         return read_sheets(sheets, settings, locator, guess=guess)
     except Unclear as unclear:
         for option in (option for option in unclear.options if "label_column" in option):
-            if (
-                len(
-                    _agreement(table := read_sheets(sheets, settings.model_copy(update=option), locator), folders) or ()
-                )
-                > 1
-            ):
+            table = read_sheets(sheets, settings.model_copy(update=option), locator)
+            if len(_agreement(table, {image: image.parent.name for image in root.images}) or ()) > 1:
                 return table
+        unclear.options += [{"folders_are_classes": "true"}] * (len(root.folders) > 1) + [{"label_from_name": "true"}]
         raise
 
 
 def _read_tree(
     root: Folder, sheets: list[Sheet], settings: ReadingSettings, locator: Locator, known: Sequence[str]
 ) -> Table:
+    if sheets and (settings.label_column or sheets[0].embedded or settings.levels == "any"):
+        table = _alone(labelled_by(sheets, settings, locator), root)
+        return replace(table, used=table.used | ({"levels"} if settings.levels == "any" else set()))
     table = read_folders(root, layout := detect(root, settings, known), settings, known)
-    unclear, classes = doubt(root, layout, table, settings, known), {row.label for row in table.rows if row.label}
-    insists = settings.levels or settings.folders_are_classes or settings.label_from_name
-    clear = not unclear and len(classes) > 1 and not settings.label_column and not any(one.embedded for one in sheets)
-    if clear := bool(clear and {*map(kind_of, classes)} != {"occasion"}) or (insists and not settings.label_column):
-        columns = {sheet: name for sheet in sheets for name in naming_files(sheet, locator)[:1]}
-        sizes = {sheet: len(sheet.cells(name)) for sheet, name in columns.items()}
-        chance = [sheet for sheet, name in columns.items() if not sheet.split and sheet.mostly(name, str.isdecimal)]
-        unique = [
-            one for one in chance if one.mostly(columns[one], lambda cell: len(locator.find(cell, root.path)) == 1)
-        ]
-        sheets = [one for one in columns if one not in chance or (one in unique and 2 * sizes[one] > len(table.rows))]
-    folders = (
-        {Path(str(row.picture)): row.label for row in table.rows if row.label}
-        if clear
-        else {image: image.parent.name for image in root.images}
+    unclear, folders = (
+        doubt(root, layout, table, settings, known),
+        {Path(str(row.picture)): row.label for row in table.rows if row.label},
     )
-    try:
-        guess = not clear or 2 * sum(sizes[sheet] for sheet in sheets) > len(table.rows)
-        listed = (
-            read_sheets(sheets, settings, locator, labels=False)
-            if clear and insists
-            else _listed(sheets, settings, locator, folders, guess)
-        )
-        names = _agreement(listed, folders)
-        if clear and names is None:
-            problem = f"The folders {some(sorted(classes), 4)} disagree with the labels of {listed.layout}."
-            raise Unclear(
-                problem,
-                [
-                    {"label_column": name}
-                    for name in dict.fromkeys(n for s in sheets for n in s.plain)
-                    if f"labels in '{name}'" in listed.layout
-                ],
-            )
-    except Unclear as error:
-        error.options += unclear.options if unclear else [{"folders_are_classes": "true"}] * bool(classes)
-        raise
-    if listed.rows and not clear:
-        if names and len(names) > 1 and all(map(str.isdecimal, names)) and not any(map(kind_of, names.values())):
-            listed.rows = [row._replace(label=names.get(row.label or "", row.label)) for row in listed.rows]
-        files = {row.picture for row in listed.rows if isinstance(row.picture, Path)}
-        listed.leave_out(_UNLISTED, (image for image in root.images if image not in files))
-        return listed
-    if sheets and (settings.label_column or (unclear and not classes and not unclear.options[:-1])):
-        return labelled_by(sheets, settings, locator)
+    classes, stated = {*folders.values()}, settings.levels or settings.folders_are_classes or settings.label_from_name
+    if not stated and (unclear or len(classes) < 2 or {*map(kind_of, classes)} == {"occasion"}):
+        if (listed := _listed(root, sheets, settings, locator, guess=True)).rows:
+            return _alone(listed, root)
+        if unclear and sheets:
+            unclear.options += [{"label_column": name} for name in sheets[0].plain[1:6]]
     if unclear:
         raise unclear
-    _together(table, listed, names or {})
-    return table
+    sheets = list(sizes := _sizes(sheets, locator, len(table.rows)))
+    if stated:
+        return _together(table, read_sheets(sheets, settings, locator, labels=False), {})
+    listed = _listed(root, sheets, settings, locator, guess=2 * sum(sizes.values()) > len(table.rows))
+    if (names := _agreement(listed, folders)) is None:
+        columns = {name for sheet in sheets for name in sheet.plain if f"labels in '{name}'" in listed.layout}
+        options = [*({"label_column": name} for name in columns), {"levels": "any"}, {"folders_are_classes": "true"}]
+        raise Unclear(f"The folders {some(sorted(classes), 4)} disagree with {listed.layout}.", options)
+    return _together(table, listed, names)
 
 # %% ../../../nbs/data/sources/15_paths.ipynb #c2e2e128
 class Place:

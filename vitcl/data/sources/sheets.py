@@ -23,7 +23,7 @@ from ...errors import DataError, some
 
 # %% ../../../nbs/data/sources/09_sheets.ipynb #5986d03d
 def _label(columns: Columns, cells: Sequence[Any], held: bool) -> str | None:
-    cell = (
+    cell: Any = (
         cells[0] if len(cells) == 1 else [name for name, one in zip(columns.labels, cells, strict=True) if truth(one)]
     )
     if isinstance(cell, list):
@@ -121,6 +121,11 @@ def _labelled(sheets: Sequence[Sheet], settings: ReadingSettings, locator: Locat
     return chosen
 
 
+def _is_a_list(sheet: Sheet) -> bool:
+    """Whether a sheet says more of its images' split than the folder that it lies in does."""
+    return bool(sheet.split) and not (sheet.split in sheet.file.parent.parts and plain_split(sheet.split) == "train")
+
+
 def _require_sense(columns: Columns, rows: Sequence[Row], owners: dict[Any, Path], settings: ReadingSettings) -> None:
     """Raise for two versions of the labels, for boxes, or if folder names alone would hold out a whole class."""
     sheet, files = columns.sheet, [row.picture for row in rows if isinstance(row.picture, Path)]
@@ -150,7 +155,7 @@ def read_sheets(
     )
     chosen = [one if labels else replace(one, labels=[]) for one in chosen]
     table, owners = Table("", used={"image_column", "split_column"} if sheets else set()), dict[Any, Path]()
-    for columns in (one for one in chosen if one.labels or one.split or one.sheet.split):
+    for columns in (one for one in chosen if one.labels or one.split or _is_a_list(one.sheet)):
         sheet, rows = columns.sheet, rows_of(columns, settings, locator)
         table.marks += [(row.picture, row.split) for row in rows if isinstance(row.picture, Path)]
         if not columns.labels:
@@ -168,7 +173,7 @@ def read_sheets(
         splits = f", splits in '{first.split}'" if first.split else ""
         table.layout = f"{files}, with images in '{first.image}', labels in {named}{splits}{table.layout}"
         table.typed, table.used = not first.sheet.classes, {*table.used, "label_column"}
-        if first.guesses and len(first.sheet.names) > 2:
+        if first.guesses and "1" not in first.sheet.names:
             table.notes.append(f"'{first.labels[0]}' is taken for the labels. To use another column, set label_column.")
     for name in dict.fromkeys(name for one in chosen for name in one.like_splits if settings.split_column == "auto"):
         table.notes.append(f"The column '{name}' looks like a split, and is not used. To use it, set split_column.")

@@ -46,7 +46,7 @@ def _sheet(file: Path, lines: Sequence[Line], locator: Locator, delimiter: str =
         for at in range(start)
         if sum(map(bool, above[at])) >= max(sum(map(bool, lines[start][1])) - 1, min(width, 2))
     ]
-    wide = [at for at in wide if not above[at][0].startswith(("#", "sep="))]
+    wide = [at for at in wide if not above[at][0].startswith(("# ", "sep="))]
     named = [at for at, cells in enumerate(above) if roles(cells)]
     at = max([*named, *wide[-1:]], key=lambda at: (roles(above[at]) + (at in wide), -at), default=None)
     names = [str(number + 1) for number in range(width)] if at is None else above[at]
@@ -72,7 +72,7 @@ _PATH_FIRST = re.compile(rf"(?i)(?![\da-f]+ +\S+$)(.+?(?:{'|'.join(map(re.escape
 
 def _spaced(line: str) -> list[str]:
     if not (found := _PATH_FIRST.fullmatch(line := line.strip())):
-        return line.split()
+        return [] if line.startswith("#") else line.split()
     return [
         found[1],
         *(

@@ -60,7 +60,7 @@ class ReadingSettings(Settings):
     @field_validator("test_split", "exclude", mode="before")
     @classmethod
     def _one_or_several(cls, names: object) -> object:
-        return names and [str(name) for name in (names if isinstance(names, list) else [names])]
+        return None if names is None else [str(name) for name in (names if isinstance(names, list) else [names])]
 
     @field_validator("levels")
     @classmethod

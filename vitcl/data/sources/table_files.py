@@ -7,7 +7,7 @@ __all__ = ['COLUMNAR', 'TABLE_SUFFIXES', 'sheets_in', 'is_about_images', 'find_s
 
 # %% ../../../nbs/data/sources/13_table_files.ipynb #ee62dcb1
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from ...errors import DataError, some
 # %% ../../../nbs/data/sources/13_table_files.ipynb #2cd8fbf9
 COLUMNAR = (".parquet", ".arrow")
 _UNREAD = (".xls", ".ods", ".numbers", ".mat", ".xml", ".yaml", ".yml")
+_CREDITS = {*NOT_LABELS, "submission"} - {"text", "model", "at"}
 TABLE_SUFFIXES = (*SPREADSHEETS, *COLUMNAR, *_UNREAD)
 
 
@@ -40,12 +41,12 @@ def is_about_images(sheet: Sheet, locator: Locator) -> bool:
     return sheet.names[:3] != ["path", "label", "score"] and bool(sheet.embedded or naming_files(sheet, locator))
 
 # %% ../../../nbs/data/sources/13_table_files.ipynb #87b95dec
-def _names_many(file: Path, locator: Locator, images: int) -> bool:
+def _names_images(file: Path, locator: Locator, at_least: float) -> bool:
     with file.open("rb") as opened:
         head = opened.read(200_000).decode("latin-1")
-    tokens = re.findall(r"(?m)^\d+\b|\w[\w.-]*[A-Za-z_][\w.-]*", head)
+    tokens = re.findall(r"(?m)^\d+(?=[,;\t ]\D)|[\w.-]*[A-Za-z_][\w.-]*", head)
     binary = "\0" in head and re.search("label|class|annot|meta|truth|train|test|split", file.stem.lower())
-    return bool(binary) or sum(bool(locator.find(token, file)) for token in tokens) >= max(min(images / 2, 100), 1)
+    return bool(binary) or sum(bool(locator.find(token, file)) for token in tokens) >= at_least
 
 
 def _joined(sheet: Sheet, others: Sequence[Sheet]) -> Sheet:
@@ -58,39 +59,41 @@ def _joined(sheet: Sheet, others: Sequence[Sheet]) -> Sheet:
     return replace(sheet, names=list(columns), cells=columns.__getitem__) if len(columns) > 1 else sheet
 
 
+def _candidates(folder: Folder, stems: set[str], locator: Locator) -> Iterator[Path]:
+    for file in folder.others:
+        aside = (
+            file.name[0] in ".~" or re.match(r"cache-.*\.arrow", file.name) or {file.stem, Path(file.stem).stem} & stems
+        )
+        wanted = file.suffix.lower() in TABLE_SUFFIXES and not aside and _CREDITS.isdisjoint(words(file.stem))
+        if wanted and (file.suffix != ".txt" or file.stat().st_size < 2e6 or _names_images(file, locator, 1)):
+            yield file
+
+
 def find_sheets(root: Folder, locator: Locator) -> tuple[list[Sheet], dict[Path, DataError]]:
-    """The sheets in a tree that are about its images, and the errors of any tables that could not be read."""
+    """The sheets in a tree that are about its images, and the errors of any such tables that could not be read."""
     sheets, errors, stems = [], {}, {image.stem for image in root.images}
+    most = min(len(root.images) // 2 + 1, 100)
     for folder in root.descend():
-        read, failed = list[Sheet](), dict[Path, DataError]()
-        for file in (file for file in folder.others if file.suffix.lower() in TABLE_SUFFIXES):
-            if (
-                file.name[0] in ".~"
-                or re.match(r"cache-.*\.arrow", file.name)
-                or {file.stem, file.stem.partition(".")[0]} & stems
-            ):
-                continue
-            vast = file.suffix == ".txt" and file.stat().st_size > 2e6 and not _names_many(file, locator, 2)
-            if not vast and {*words(file.stem)}.isdisjoint({*NOT_LABELS, "submission"} - {"text", "model", "at"}):
-                failed[file] = DataError(f"{file} names the images, in a form that vitcl does not read as a table.")
-                try:
-                    read += sheets_in(file, locator)
-                except DataError as error:
-                    failed[file] = error
+        read: list[Sheet] = []
+        for file in _candidates(folder, stems, locator):
+            try:
+                read += (found := sheets_in(file, locator))
+                if not any(sheet.embedded or naming_files(sheet, locator) for sheet in found):
+                    raise DataError(f"{file} names the images, in a form that vitcl does not read as a table.")
+            except DataError as error:
+                shard = file.suffix.lower() in COLUMNAR and not root.images
+                if shard or _names_images(
+                    file, locator, 1 if "UTF-8" in str(error) and file.suffix not in _UNREAD else most
+                ):
+                    errors[file] = error
         joined = [_joined(sheet, read) for sheet in read]
         used = {name for sheet in joined if sheet not in read for name in sheet.names}
-        found = [sheet for sheet in joined if sheet.file.stem not in used and is_about_images(sheet, locator)]
-        for file in failed.keys() - {sheet.file for sheet in read if sheet.names[:1] == ["path"] or sheet in found}:
-            shard = file.suffix.lower() in COLUMNAR and not any(sheet.file == file for sheet in read)
-            unknown = file.stem not in used and not any(sheet.file == file for sheet in found)
-            if unknown and ((shard and not root.images) or _names_many(file, locator, len(root.images))):
-                errors[file] = failed[file]
-        for sheet in found:
-            parts = (*folder.path.relative_to(root.path).parts, sheet.file.stem)
-            named = (part for part in reversed(parts) if split_in(part)[0] and "partition" not in words(part))
-            sheet.split = sheet.split or next(named, None)
-        sheets += found
-    return _one_whole_set([sheet for sheet in sheets if sheet.embedded] or sheets), dict(sorted(errors.items()))
+        for sheet in (sheet for sheet in joined if sheet.file.stem not in used and is_about_images(sheet, locator)):
+            parts = reversed((*folder.path.relative_to(root.path).parts, sheet.file.stem))
+            named = (part for part in parts if split_in(part)[0] and "partition" not in words(part))
+            sheets.append(replace(sheet, split=sheet.split or next(named, None)))
+    sheets = [sheet for sheet in sheets if sheet.embedded] or sheets
+    return sheets if errors else _one_whole_set(sheets), errors
 
 # %% ../../../nbs/data/sources/13_table_files.ipynb #b0769d50
 def _one_whole_set(sheets: list[Sheet]) -> list[Sheet]:
