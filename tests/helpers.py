@@ -53,7 +53,7 @@ def lesson(digits, classes, per_class=12):
 
 def first_stage(learner, images):
     task = next_task(learner.tasks, images)
-    learner._grow(task.images.classes[task.old_classes :])
+    learner._model.grow(task.images.classes[task.old_classes :])
     return next(learner.method.learn(task))
 
 

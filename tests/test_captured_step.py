@@ -22,9 +22,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import vitcl
+from vitcl.bench.traces import Traces
 from vitcl.data.augmentation import epoch_order
 from vitcl.system import graphs
-from vitcl.system.graphs import Traces, recording_with
+from vitcl.system.graphs import recording_with
 from vitcl.training import stretches
 from vitcl.training.captured_step import CapturedStepper
 from vitcl.training.loop import Trainer, in_training

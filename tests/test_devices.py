@@ -29,7 +29,7 @@ def test_a_step_never_reads_a_value_from_the_device(digits, method, scale):
     """The meta device has no values, and refuses tensors that were left on the CPU."""
     learner = tiny_learner(method, scale=scale, backbone="convit").learn(lesson(digits, "01"))
     model, task = learner.method, next_task(learner.tasks, lesson(digits, "23"))
-    learner._grow(["2", "3"])
+    learner._model.grow(["2", "3"])
     model.runtime = Runtime(torch.device("meta"), micro_batch=10)
     for child in set(model.children()) - {getattr(model, "memory", None)}:
         child.to("meta")

@@ -16,7 +16,8 @@ from vitcl.layers.tab import TAB
 from vitcl.models.backbone import Backbone
 from vitcl.models.checkpoints import write_toy_checkpoint
 from vitcl.models.fcl_vit import TwoPhase
-from vitcl.models.ridge import RandomRidge, RidgeSettings, evidence_loss
+from vitcl.models.penalty import evidence_loss
+from vitcl.models.ridge import RandomRidge, RidgeSettings
 from vitcl.retention.ewc import EWC, fisher_information
 
 

@@ -1,7 +1,5 @@
 """The feature cache may change how long a run takes, and nothing else."""
 
-import json
-import shutil
 import signal
 import subprocess
 import sys
@@ -11,14 +9,12 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from safetensors.numpy import save_file
 
 import vitcl
 from vitcl.data.decoding import Preprocessing
 from vitcl.data.imageset import ImageSet
 from vitcl.system.devices import Runtime
-from vitcl.training import cache
-from vitcl.training.cache import Shelf, clear_shelf, features_dir, summarize_cache
+from vitcl.training.cache import Shelf, clear_shelf, features_file, summarize_cache
 from vitcl.training.features import Extractor, FeatureRows
 
 CPU = Runtime(torch.device("cpu"))
@@ -51,10 +47,6 @@ def assert_right(rows):
     assert torch.equal(torch.cat(list(rows.batches(order.split(50)))), expected)
 
 
-def shards():
-    return sorted(features_dir().glob("*/[!.]*.safetensors"))
-
-
 def test_each_image_is_computed_once():
     counter = Counter()
     counter.rows(IMAGES.take([0, 1, 1, 0, 2]))
@@ -84,79 +76,48 @@ def test_a_file_is_known_by_its_content(tmp_path):
     assert_right(counter.rows(moved))
 
 
-@pytest.mark.parametrize("damage", ["delete", "truncate", "clear"])
-def test_shards_lost_under_a_reader(damage):
-    rows = Counter().rows()
-    if damage == "clear":
-        clear_shelf(summarize_cache()[0].name)
-    else:
-        shards()[0].unlink() if damage == "delete" else shards()[0].write_bytes(shards()[0].read_bytes()[:-9])
-    assert_right(rows)
-    assert_right(Counter().rows())
-    assert summarize_cache()[0].images == 400
+def overwrite_a_value(file):
+    value = Counter().rows(IMAGES.take([7])).batches([torch.tensor([0])])
+    raw, wanted = file.read_bytes(), next(value).half().numpy().tobytes()[:40]
+    assert wanted in raw
+    file.write_bytes(raw.replace(wanted, bytes(40)))
+
+
+DAMAGE = {
+    "deleted": lambda file: file.unlink(),
+    "cleared": lambda file: clear_shelf(summarize_cache()[0].name),
+    "cut": lambda file: file.write_bytes(file.read_bytes()[:100_000]),
+    "zeros": lambda file: file.write_bytes(bytes(file.stat().st_size)),
+    "second half": lambda file: file.write_bytes(file.read_bytes()[:150_000].ljust(file.stat().st_size, b"\xff")),
+    "one value": overwrite_a_value,
+}
 
 
 @pytest.mark.parametrize("when", ["before", "while reading"])
-@pytest.mark.parametrize("byte", [b"\0", b"\xff"])
-@pytest.mark.parametrize("part", ["whole", "keys", "tokens", "tokens.crc", "one value"])
-def test_an_overwritten_shard_is_noticed_and_cached_again(part, byte, when):
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_cache_is_noticed_and_filled_again(damage, when):
     counter = Counter()
     rows = counter.rows()
-    shard = max(shards(), key=lambda path: path.stat().st_size)
-    raw = shard.read_bytes()
-    data = 8 + int.from_bytes(raw[:8], "little")
-    spans = {name: [data + at for at in t.get("data_offsets", ())] for name, t in json.loads(raw[8:data]).items()}
-    start, end = (spans | {"whole": (0, len(raw)), "one value": (spans["tokens"][1] - 2, spans["tokens"][1])})[part]
-    shard.write_bytes(raw[:start] + byte * (end - start) + raw[end:])
+    DAMAGE[damage](features_file())
     if when == "while reading":
         assert_right(rows)
     counter.images = 0
     assert_right(counter.rows())
     assert_right(counter.rows())
-    assert counter.images == 128 and not shard.exists() and summarize_cache()[0].images == 400
-
-
-@pytest.mark.parametrize("content", [None, b"", bytes(20_000), b"\xff" * 20_000], ids=["lost", "empty", "0", "0xFF"])
-def test_the_index_is_built_again_from_the_shards(content):
-    counter = Counter()
-    counter.rows()
-    (index,) = features_dir().glob("*/.index.sqlite")
-    index.unlink() if content is None else index.write_bytes(content)
-    assert_right(counter.rows())
-    assert counter.images == 400
-
-
-def test_a_lesson_opens_only_the_shards_that_hold_its_images(monkeypatch):
-    Counter().rows()
-    opened, safe_open = set(), cache.safe_open
-    monkeypatch.setattr(cache, "safe_open", lambda path, kind: opened.add(path) or safe_open(path, kind))
-    assert_right(Counter().rows(IMAGES.take([0, 1])))
-    assert len(opened) == 1 < len(shards())
-
-
-@pytest.mark.parametrize("by", ["eviction", "clearing"])
-def test_shards_without_checksums_are_counted_and_removed_but_never_read_and_other_files_stay(by, monkeypatch):
-    shelf, key, arrays = Shelf("shelf", "", "pooled"), bytes(16), {"pooled": np.ones((1, 5000), np.float16)}
-    shelf.folder.mkdir(parents=True)
-    save_file({"keys": np.zeros((1, 16), np.uint8), **arrays}, old := shelf.folder / f"{'a' * 32}.safetensors")
-    mine = [shutil.copy(old, shelf.folder / name) for name in ("best.safetensors", ".partial-20260101-notes")]
-    assert shelf.missing([key]) == [0] and shelf.get([key]) == {}
-    assert summarize_cache()[0].size == old.stat().st_size
-    monkeypatch.setenv("VITCL_CACHE_GB", "0.000015")
-    shelf.put([key], arrays) if by == "eviction" else clear_shelf("shelf")
-    assert not old.exists() and all(path.exists() for path in mine)
+    assert counter.images == (1 if damage == "one value" else 400) and summarize_cache()[0].images == 400
 
 
 def test_a_task_larger_than_the_cache_keeps_the_part_that_fits(monkeypatch, capsys):
-    monkeypatch.setenv("VITCL_CACHE_GB", "0.00012")
+    monkeypatch.setenv("VITCL_CACHE_GB", "0.0003")
     Counter().rows(identity="older")
     counter = Counter()
     rows = counter.rows()
     assert "VITCL_CACHE_GB" in capsys.readouterr().err
-    assert sum(path.stat().st_size for path in shards()) <= 120_000 and len(summarize_cache()) == 1
+    assert features_file().stat().st_size <= 300_000
+    kept = summarize_cache()[0].images
     counter.images = 0
     assert_right(rows)
-    assert counter.images == 400 - 256
+    assert counter.images == 400 - kept and kept >= 128
 
 
 def test_no_cache_at_all(monkeypatch, tmp_path):
@@ -181,17 +142,18 @@ def test_a_bad_limit(monkeypatch, limit):
 def test_features_that_overflow_are_not_stored():
     with pytest.raises(vitcl.TrainingError, match="not finite"):
         Counter().rows(function=lambda inputs: Counter()(inputs * 1e6))
-    assert not shards()
+    assert not summarize_cache()
 
 
 WRITER = """
 import os, signal, sys
 import numpy as np
+from vitcl.training import cache
 from vitcl.training.cache import Shelf
 first, fatal = map(int, sys.argv[1:])
 for value in range(first, first + 40):
     if value == fatal:
-        os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)
+        cache._size = lambda _: os.kill(os.getpid(), signal.SIGKILL)
     key, array = bytes([value]) * 16, np.full((1, 5000), value, np.float16)
     Shelf("shared", "", "pooled").put([key], {"pooled": array})
 """
@@ -202,13 +164,14 @@ def test_writers_at_once_and_one_killed_while_writing(monkeypatch):
     monkeypatch.setenv("VITCL_CACHE_GB", "0.0003")
     writers = [subprocess.Popen([sys.executable, "-c", WRITER, str(first), "60"]) for first in (0, 50, 100)]
     assert [writer.wait() for writer in writers] == [0, -signal.SIGKILL, 0]
-    # Had the killed writer come last, it would leave its partial file and the room that it made: write once more.
-    shelf, keys = Shelf("shared", "", "pooled"), [bytes([value]) * 16 for value in range(141)]
-    shelf.put(keys[140:], {"pooled": np.full((1, 5000), 140, np.float16)})
-    assert not list(features_dir().glob("*/.partial*"))
+    shelf, keys = Shelf("shared", "", "pooled"), [bytes([value]) * 16 for value in range(140)]
     assert 60 in shelf.missing(keys)
     found = shelf.get(keys)
-    assert len(found) == len(shards()) == 29 and all((array == key[0]).all() for key, array in found.items())
+    assert (
+        found
+        and features_file().stat().st_size <= 300_000
+        and all((array == key[0]).all() for key, array in found.items())
+    )
 
 
 READER = """
@@ -246,10 +209,10 @@ def test_the_command_lists_and_clears_without_torch():
 
     Counter().rows()
     Counter().rows(IMAGES.take([0]), name="second", identity="second")
-    (stranger := features_dir() / "notes.txt").write_text("mine")
+    (stranger := features_file().with_name("notes.txt")).write_text("mine")
     listed = command().stdout
     assert "400" in listed and "counter at 8 px in fp32" in listed
     assert command("--clear", "..").returncode == 2
     command("--clear", next(shelf.name for shelf in summarize_cache() if shelf.images == 1))
     assert [shelf.images for shelf in summarize_cache()] == [400]
-    assert "Cleared" in command("--clear").stdout and not shards() and stranger.exists()
+    assert "Cleared" in command("--clear").stdout and not summarize_cache() and stranger.exists()

@@ -82,8 +82,8 @@ def test_a_format_1_run_on_wide_photos_goes_on_with_its_crop_in_the_folder_that_
     Path("old/progress.json").write_text(json.dumps(state))
 
     with pytest.raises(vitcl.FolderError, match="fit: crop there, whole here"):
-        tiny_run("old", **data, fit="whole")
-    assert numbers(tiny_run("old", **data)) == numbers(tiny_run("old", **data)) == numbers(cropped)
+        tiny_run("old", **data)
+    assert numbers(tiny_run("old", **data, fit="crop", colours="plain", subset="first")) == numbers(cropped)
     assert resolve_run(saved_then).name() == "icarl-digits-fe9c0ad3"  # as the release named it
 
 
@@ -110,7 +110,10 @@ def test_an_edited_model_keeps_its_features_and_its_history(digits, cli):
     for version in json.loads(Path("edited/expected.json").read_text()):
         learner = vitcl.Learner.load("edited/model", device="cpu")
         assert learner.classes == version["classes"] and len(learner.audit(top=99)) == version["images"]
-        known, labels = F.normalize(learner._known.features.float()), torch.from_numpy(learner._known.labels)
+        known, labels = (
+            F.normalize(learner._model.images.features.float()),
+            torch.from_numpy(learner._model.images.labels),
+        )
         x = F.normalize(torch.cat(list(learner.method.cached_features(digits.test.take([0, 1])).in_order())))
         fits = (x @ Novelty(known, labels).weight).amax(1) + (x @ known.T).amax(1)
         assert (1 - fits / 3).tolist() == pytest.approx(version["novelty"], abs=1e-3) and learner.threshold

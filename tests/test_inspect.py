@@ -130,7 +130,7 @@ def test_a_file_is_hashed_once_and_again_only_when_its_features_are_computed(tin
 
 def test_a_file_replaced_after_its_check_cannot_poison_the_cache(tiny_settings, monkeypatch, tmp_path):
     def sums():
-        return vitcl.Learner(**tiny_settings("nearest-mean")).learn("data").method.sums
+        return vitcl.Learner(**tiny_settings("nearest-mean")).learn("data").method.classifier.sums
 
     tree("{owl,wren}/1.png")
     with monkeypatch.context() as patch:

@@ -29,7 +29,7 @@ def as_pilots(name, tasks=2, **settings):
     write_toy_checkpoint(Path("toy"), dim=12, depth=5, size=8)
     save_file(part("vit."), "toy/model.safetensors")
     learner = vitcl.Learner(name, backbone="toy", device="cpu", **settings)
-    learner._grow(*([f"{task}a", f"{task}b"] for task in range(tasks)))
+    learner._model.grow(*([f"{task}a", f"{task}b"] for task in range(tasks)))
     if name == "ease":
         learner.method.means = PILOT["ease.means"]
     assert learner.method.load_state_dict(part(f"{name}."), strict=False).unexpected_keys == []

@@ -187,7 +187,8 @@ def test_no_pass_exceeds_the_micro_batch_and_the_model_is_the_same():
 
 REPLAYING = """
 import json, sys, vitcl
-from vitcl.system.graphs import Traces, recording_with
+from vitcl.bench.traces import Traces
+from vitcl.system.graphs import recording_with
 
 with recording_with(Traces()):
     vitcl.run(out="two", report=False, progress=False, compile=True, **json.loads(sys.argv[1]))

@@ -15,13 +15,13 @@ from safetensors.torch import load_file, save_file
 
 import vitcl
 from vitcl.data import checking
-from vitcl.methods.frozen import FrozenMeans
+from vitcl.methods.closed_form import FrozenMeans
 from vitcl.methods.method import METHODS
 from vitcl.runs.experiment import resolve_run
 from vitcl.runs.own_code import code_of
 
 FLIPPED = """
-from vitcl.methods.frozen import FrozenMeans
+from vitcl.methods.closed_form import FrozenMeans
 
 SIGN = 1
 

@@ -22,7 +22,7 @@ from torch import nn
 
 import vitcl
 from vitcl.methods import estimates
-from vitcl.methods.frozen import FrozenMeans
+from vitcl.methods.closed_form import FrozenMeans
 from vitcl.methods.method import METHODS
 from vitcl.methods.ranpac import RanPAC
 from vitcl.retention.memory import MemorySettings, ReplayMemory

@@ -1,8 +1,9 @@
 """Teach Vision Transformers new classes without forgetting old ones.
 
-The public interface is the names in `__all__`, and the modules in `layers`, `models`, `retention` and `analysis`.
+The public interface is the names in `__all__`, and the components that the Python reference lists.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -18,10 +19,12 @@ if TYPE_CHECKING:
     from vitcl.errors import DataError, FolderError, SettingsError, TrainingError, VitclError
     from vitcl.layers.encoding import nonlocality, quadratic_encoding
     from vitcl.layers.lpa import LocalityPreservedAttention
-    from vitcl.methods.method import Method, MethodSettings, Task
+    from vitcl.methods.dytox import DyTox, DyToxPlus
+    from vitcl.methods.icarl import ICaRL
+    from vitcl.methods.method import Method, Task
     from vitcl.methods.pretrained import Pretrained
-    from vitcl.methods.replay import Replay, ReplaySettings
-    from vitcl.methods.scratch import FromScratch, FromScratchSettings
+    from vitcl.methods.replay import Replay
+    from vitcl.methods.scratch import FromScratch
     from vitcl.models.converting import convert_to_lpa
     from vitcl.retention.distillation import frozen_copy
     from vitcl.retention.herding import herd
@@ -36,25 +39,29 @@ if TYPE_CHECKING:
     from vitcl.runs.result import Result
     from vitcl.runs.run import run
 
+# On a busy machine, OpenMP's threads take the cores from each other by spinning. It reads this as torch is imported.
+if not any(name.startswith(("OMP_", "GOMP_")) for name in os.environ):
+    os.environ["GOMP_SPINCOUNT"] = "3000"
+
 __all__ = [
     "Batch",
     "Checkpoint",
     "DataError",
+    "DyTox",
+    "DyToxPlus",
     "EpochDone",
     "Evaluation",
     "FolderError",
     "FromScratch",
-    "FromScratchSettings",
+    "ICaRL",
     "ImageSet",
     "Learner",
     "LocalityPreservedAttention",
     "Method",
-    "MethodSettings",
     "Prediction",
     "Preprocessing",
     "Pretrained",
     "Replay",
-    "ReplaySettings",
     "Result",
     "Schedule",
     "SettingsError",

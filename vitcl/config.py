@@ -6,9 +6,9 @@
 __all__ = ['MAX_CONFIG_BYTES', 'normal_keys', 'parse_pairs', 'decode_text', 'read_text', 'read_config', 'parse_list']
 
 # %% ../nbs/02_config.ipynb #310813d0
-import ast
 import codecs
 import json
+import re
 import tomllib
 from collections.abc import Iterable
 from contextlib import suppress
@@ -99,21 +99,13 @@ def read_config(path: Path) -> dict[str, Any]:
         raise SettingsError(f"Cannot read {path}: {error}") from None
 
 # %% ../nbs/02_config.ipynb #fa41a2dd
-def _plain(node: ast.expr) -> object:
-    """The value of a literal, or of the literal in a `repr` like np.int64(5)."""
-    return ast.literal_eval(node.args[0] if isinstance(node, ast.Call) and len(node.args) == 1 else node)
-
-
 def parse_list(text: str) -> list[Any] | None:
     """The items of `text`, if it is written like [a,b] or like a Python tuple."""
-    text = text.strip()
+    text = re.sub(r"^\((.*)\)$", r"[\1]", text.strip())
     try:
         with suppress(yaml.YAMLError):
             if text.startswith("[") and text.endswith("]") and isinstance(items := yaml.load(text, _TextLoader), list):
                 return items
-        with suppress(SyntaxError, ValueError, TypeError):
-            if text.startswith("(") and isinstance(node := ast.parse(text, mode="eval").body, ast.Tuple):
-                return [_plain(item) for item in node.elts]
-    except (RecursionError, MemoryError):  # the second is how Python's parser says so
+    except RecursionError:
         raise SettingsError("A list is nested too deeply.") from None
     return None

@@ -11,7 +11,6 @@ import os
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
-from traceback import walk_tb
 
 # %% ../nbs/01_errors.ipynb #4e5da0cb
 class VitclError(Exception):
@@ -61,8 +60,6 @@ def explanation(error: BaseException) -> str | None:
         named = " and ".join(str(path) for path in (error.filename, error.filename2) if path is not None)
         reason = os.strerror(error.errno) if error.errno else text
         return f"Cannot use {named}: {reason}." if named else f"{reason}."
-    if found := re.search("Could not determine home directory|Symlink loop|has an empty name", text):
-        paths = [frame.f_locals.get("self") for frame, _ in walk_tb(error.__traceback__)]
-        if paths and isinstance(paths[-1], os.PathLike):  # pathlib raised it, and its message may lack the path
-            return f"Cannot use '{paths[-1]}': {found[0].capitalize()}."
+    if re.search("Could not determine home directory|Symlink loop|has an empty name", text):  # which pathlib raises
+        return f"Cannot use a path: {text.rstrip('.')}."
     return None

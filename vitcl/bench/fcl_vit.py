@@ -6,14 +6,12 @@
 __all__ = ['step', 'inference', 'fisher']
 
 # %% ../../nbs/bench/03_fcl_vit.ipynb #a3b65f20
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -25,6 +23,7 @@ from ..methods.fcl_vit import FCLViT
 from ..methods.method import Task
 from ..models.checkpoints import write_toy_checkpoint
 from ..retention.ewc import fisher_by_loop, fisher_information
+from ..system.files import cache_in
 from ..training.step import Stepper
 
 # %% ../../nbs/bench/03_fcl_vit.ipynb #c9cc5c91
@@ -37,7 +36,7 @@ _SHAPES = {
 @contextmanager
 def _fcl_vit(bench: Bench, shape: str, count: int) -> Iterator[tuple[FCLViT, Task]]:
     """The method with its first head, and a task of `count` random images."""
-    with TemporaryDirectory() as scratch, patch.dict(os.environ, VITCL_CACHE=scratch, VITCL_CACHE_GB="25"):
+    with TemporaryDirectory() as scratch, cache_in(scratch):
         backbone = write_toy_checkpoint(Path(scratch, "backbone"), **{} if bench.smoke else _SHAPES[shape])
         method = FCLViT(FCLViT.schema().resolve(bench.settings | {"scale": "paper", "backbone": backbone}))
         method.grow(10)

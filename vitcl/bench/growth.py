@@ -6,14 +6,12 @@
 __all__ = ['CASES', 'more_classes', 'larger_run', 'more_lessons', 'fuller_cache', 'growth']
 
 # %% ../../nbs/bench/05_growth.ipynb #e91741f5
-import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +22,7 @@ from ..learner.learner import Learner
 from ..methods.frozen import Frozen
 from ..runs.result import RESULTS
 from ..runs.run import run
+from ..system.files import cache_in
 
 # %% ../../nbs/bench/05_growth.ipynb #8115890d
 def _settings(bench: Bench, method: str, folder: Path) -> dict[str, Any]:
@@ -77,19 +76,19 @@ def more_lessons(bench: Bench, folder: Path) -> Iterator[Row]:
 # %% ../../nbs/bench/05_growth.ipynb #b4e7386d
 def fuller_cache(bench: Bench, folder: Path) -> Iterator[Row]:
     settings, numbers, random = _settings(bench, "nearest-mean", folder), count(), np.random.default_rng(0)
-    method, shards = Learner(**settings).method, 3 if bench.smoke else 10_000
+    method, batches, size = Learner(**settings).method, 3 if bench.smoke else 100, 12_800
     assert isinstance(method, Frozen)
-    with patch.dict(os.environ, VITCL_CACHE=str(folder / "full")), patch("vitcl.training.cache._make_room"):
+    with cache_in(folder / "full"):
         shelf = method._extractor().shelf("pooled", method.runtime.precision)
-        for _ in range(shards):
-            shelf.put([random.bytes(16) for _ in range(128)], {"pooled": np.ones((128, 8), np.float16)})
+        for _ in range(batches):
+            shelf.put([random.bytes(16) for _ in range(size)], {"pooled": np.ones((size, 8), np.float16)})
 
     def lesson(cache: str) -> None:
-        with patch.dict(os.environ, VITCL_CACHE=str(folder / cache)):
+        with cache_in(folder / cache):
             Learner(**settings).learn(_images(10, 10, first=next(numbers)), progress=False)
 
     times = bench.alternate(partial(lesson, "full"), partial(lesson, "empty"))
-    yield time_added(f"a small lesson, {128 * shards:,} images cached", "an empty cache", times, 0.5)
+    yield time_added(f"a small lesson, {batches * size:,} images cached", "an empty cache", times, 0.5)
 
 # %% ../../nbs/bench/05_growth.ipynb #ad2330ee
 CASES: list[Callable[[Bench, Path], Iterator[Row]]] = [more_classes, larger_run, more_lessons, fuller_cache]
@@ -97,5 +96,5 @@ CASES: list[Callable[[Bench, Path], Iterator[Row]]] = [more_classes, larger_run,
 
 def growth(bench: Bench) -> Iterator[Row]:
     for case in CASES:
-        with TemporaryDirectory() as scratch, patch.dict(os.environ, VITCL_CACHE=str(Path(scratch, "cache"))):
+        with TemporaryDirectory() as scratch, cache_in(Path(scratch, "cache")):
             yield from case(bench, Path(scratch))

@@ -14,7 +14,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +27,7 @@ from ..methods.registry import find_method
 from ..models.checkpoints import write_toy_checkpoint
 from ..retention.herding import herd
 from ..runs.result import Result
+from ..system.files import cache_in
 
 # %% ../../nbs/bench/04_jobs.ipynb #65f9589e
 def numpy_herd(features: NDArray[np.float32], count: int) -> list[int]:
@@ -116,7 +116,7 @@ def more_images(bench: Bench) -> Iterator[Row]:
 def more_tasks(bench: Bench) -> Iterator[Row]:
     tasks, random = 8 if bench.smoke else 50, np.random.default_rng(0)
     for method in ("ranpac",) if bench.smoke else ("ranpac", "fcl-vit", "icarl", "dytox+"):
-        with TemporaryDirectory() as scratch, patch.dict(os.environ, VITCL_CACHE=scratch):
+        with TemporaryDirectory() as scratch, cache_in(scratch):
             learner, times = Learner(**bench.settings | tiny(method, Path(scratch), 16)), []
             for task in range(tasks):
                 lesson = random.integers(0, 256, (100, 16, 16, 3), np.uint8), 2 * task + np.arange(100) % 2

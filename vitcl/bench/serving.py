@@ -21,7 +21,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 from PIL import Image
@@ -30,6 +29,7 @@ from .timing import Bench, Row, Spread, ratios
 from ..errors import VitclError
 from ..learner.learner import Learner
 from ..models.checkpoints import write_toy_checkpoint
+from ..system.files import cache_in
 
 # %% ../../nbs/bench/08_serving.ipynb #aa3624b6
 DINOV2_SMALL: dict[str, Any] = {"dim": 384, "depth": 12, "heads": 6, "size": 224, "patch": 14}
@@ -99,7 +99,7 @@ def serving(bench: Bench) -> Iterator[Row]:
         return
     bench, photos = replace(bench, profiles=None), [photo(seed) for seed in range(16)]  # the work is in the server
     shape = {} if bench.smoke else DINOV2_SMALL
-    with TemporaryDirectory() as scratch, patch.dict(os.environ, VITCL_CACHE=str(Path(scratch, "cache"))):
+    with TemporaryDirectory() as scratch, cache_in(Path(scratch, "cache")):
         model, backbone = Path(scratch, "model"), write_toy_checkpoint(Path(scratch, "toy"), **shape)
         small: dict[str, Any] = {"random_features": 64} if bench.smoke else {}
         taught = Learner("ranpac", backbone=backbone, **bench.settings | small)

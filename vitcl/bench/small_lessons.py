@@ -6,7 +6,6 @@
 __all__ = ['small_lessons']
 
 # %% ../../nbs/bench/10_small_lessons.ipynb #0bbedbc2
-import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -15,7 +14,6 @@ from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -26,6 +24,7 @@ from ..learner.class_map import ClassMap
 from ..learner.known_images import KnownImages
 from ..learner.learner import Learner
 from ..models.checkpoints import write_toy_checkpoint
+from ..system.files import cache_in
 
 # %% ../../nbs/bench/10_small_lessons.ipynb #74b31579
 def _as_if_taught(learner: Learner, lessons: int, classes: int, images: int) -> Learner:
@@ -34,9 +33,11 @@ def _as_if_taught(learner: Learner, lessons: int, classes: int, images: int) -> 
     random = np.random.default_rng(0)
     features = random.normal(size=(classes, dim))[labels] + random.normal(size=(images, dim))
     names = np.array([f"{row}.jpg" for row in range(images)], object)
-    learner._map = ClassMap([[str(name) for name in part] for part in np.array_split(np.arange(classes), lessons)])
-    learner._known = KnownImages(random.integers(0, 2**62, images), labels, torch.tensor(features).half(), names)
-    learner._refit()
+    learner._model.names = ClassMap(
+        [[str(name) for name in part] for part in np.array_split(np.arange(classes), lessons)]
+    )
+    learner._model.images = KnownImages(random.integers(0, 2**62, images), labels, torch.tensor(features).half(), names)
+    learner._model.refit()
     return learner
 
 
@@ -65,7 +66,7 @@ def small_lessons(bench: Bench) -> Iterator[Row]:
     sizes = [(2, 4, 8)] if bench.smoke else [(3, 30, 600), (100, 100, 1000), (100, 100, 4000), (100, 100, 10_000)]
     small: dict[str, Any] = {"random_features": 64} if bench.smoke else {}
     for lessons, classes, images in sizes:
-        with TemporaryDirectory() as scratch, patch.dict(os.environ, VITCL_CACHE=str(Path(scratch, "cache"))):
+        with TemporaryDirectory() as scratch, cache_in(Path(scratch, "cache")):
             backbone = write_toy_checkpoint(Path(scratch, "toy"), **{} if bench.smoke else DINOV2_SMALL)
             learner = Learner("ranpac", backbone=backbone, **bench.settings | small)
             _as_if_taught(learner, lessons, classes, images).save(Path(scratch, "model"))

@@ -25,12 +25,13 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from .lpa import colour_blocks, sized_icarl, timms_pipeline, with_timms_gpsa
 from .timing import Bench, Row, Spread, speed_up
+from .traces import Traces
 from ..data.imageset import ImageSet
 from ..errors import TrainingError
 from ..learner.learner import Learner
 from ..methods.icarl import ICaRL
 from ..methods.method import Task
-from ..system.graphs import Traces, Work, recording_with
+from ..system.graphs import Work, recording_with
 from ..training.captured_step import stepper_for
 from ..training.loop import Trainer, in_training
 

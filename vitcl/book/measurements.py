@@ -15,7 +15,6 @@ import yaml
 from IPython.display import Markdown, display
 
 from ..config import parse_pairs
-from ..methods.authors import AS_RELEASED
 from ..reports.page import show, table
 from ..reports.study_tables import inference_flops
 from ..reports.tables import Table
@@ -56,7 +55,7 @@ def runs_in(folder: Path) -> dict[str, Result]:
     runs = (Result.load(file.parent) for file in sorted(folder.glob(f"*/{RESULTS}")))
     named = (run for run in runs if run.settings["data"] in ("digits", "cifar100", ["digits", "cifar100"]))
     anywhere = {"device": "cpu", "precision": "auto"}
-    return {resolve_run(AS_RELEASED | run.settings | anywhere, drop_unused=True).name(): run for run in named}
+    return {resolve_run(run.settings | anywhere, drop_unused=True).name(): run for run in named}
 
 # %% ../../nbs/book/01_measurements.ipynb #08b619ad
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ def show_recipe(name: str, included: bool = True) -> Markdown:
     """The recipe of a method, or a shared one, for a page one folder below `nbs`."""
     file = f"recipes/{name}.yaml"
     parts = [f"[`{file}`](../{file}):", f"```yaml\n{(RECIPES / f'{name}.yaml').read_text('utf-8')}```"]
-    rules, rows = METHODS[name].schema()._rules() if included and name in METHODS else [], []
+    rules, rows = METHODS[name].schema()._rules if included and name in METHODS else [], []
     for at, rule in enumerate(rules):
         replaced = {key for later in rules[at + 1 :] if later.when == rule.when for key in later.values}
         values = " ".join(f"`{key}={spell(value)}`" for key, value in rule.values.items() if key not in replaced)

@@ -6,21 +6,20 @@
 __all__ = ['toy_lessons']
 
 # %% ../../nbs/book/11_toys.ipynb #034afade
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from unittest.mock import patch
 
 from ..data.sources import read_digits
 from ..learner.learner import Learner
 from ..models.checkpoints import write_toy_checkpoint
+from ..system.files import cache_in
 
 # %% ../../nbs/book/11_toys.ipynb #d27dbca1
 def toy_lessons(method: Any, **settings: Any) -> Iterator[Learner]:
     """One learner, after it has learned the digits 0 to 2, and again after 3 to 5."""
-    with TemporaryDirectory() as scratch, patch.dict(os.environ, VITCL_CACHE=scratch):
+    with TemporaryDirectory() as scratch, cache_in(scratch):
         toy = write_toy_checkpoint(Path(scratch, "toy"), depth=6)
         learner, digits = (
             Learner(method, backbone=toy, device="cpu", precision="fp32", **settings),

@@ -46,4 +46,4 @@ def cache_command(
     for shelf in chosen:
         used = time.strftime("%Y-%m-%d", time.localtime(shelf.used))
         print(f"{shelf.name:16}  {shelf.images:9,}  {_size(shelf.size):>9}  {used}  {shelf.about}")
-    print(f"{total} of at most {_size(size_limit())}, in {cache.features_dir()}")
+    print(f"{total} of at most {_size(size_limit())}, in {cache.features_file()}")

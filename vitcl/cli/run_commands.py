@@ -78,9 +78,12 @@ def _settings(pairs: Pairs = None, config: Config = None) -> None:
     Example: vitcl settings scale=paper data=cifar100
     """
     given = given_settings(pairs, config)
+    from vitcl.data.sources import ReadingSettings
     from vitcl.runs.experiment import resolve_run
-    from vitcl.settings import spell
+    from vitcl.settings import origins, spell
 
-    settings = resolve_run(given).settings
-    origins, values = settings.origins(given), settings.in_effect()
-    print_table([[f"{key}={spell(values[key])}", origins[key], settings.describe(key)] for key in values], left=3)
+    settings = (experiment := resolve_run(given)).settings
+    sources, values = origins(settings, experiment.rules, given), settings.in_effect()
+    if not experiment.own_data:  # a built-in data set is read in one way only
+        values = {key: value for key, value in values.items() if key not in ReadingSettings.model_fields}
+    print_table([[f"{key}={spell(values[key])}", sources[key], settings.describe(key)] for key in values], left=3)

@@ -5,110 +5,62 @@
 # %% auto #0
 __all__ = ['Learner']
 
-# %% ../../nbs/learner/08_learner.ipynb #a881c5b6
-from collections.abc import Callable, Iterator, Mapping, Sequence
+# %% ../../nbs/learner/08_learner.ipynb #37947596
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import asdict, replace
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, Self
 
-import numpy as np
-import torch
-from pydantic import TypeAdapter, ValidationError
-
-from ..data.checking import signed
-from ..data.decoding import Preprocessing
 from ..data.imageset import ImageSet, class_name
 from ..data.sources import Data, ReadingSettings
 from ..data.sources.table import counted
 from ..data.sources.unlabelled import open_unlabelled
-from ..errors import DataError, FolderError, SettingsError, VitclError, some
-from .auditing import Suspect, draw_suspects, find_suspects, suspects_note
-from .class_map import ClassMap
-from .editing import carried, merged, moves, require_alike
-from .evaluation import Evaluation, Lesson, measure
+from ..errors import DataError, SettingsError, VitclError, some
+from . import auditing, editing, evaluation
+from .auditing import Suspect, find_suspects, suspects_note
+from .evaluation import Evaluation, Lesson
 from .explaining import Explainer
 from .exporting import export_onnx
-from .keeping import for_own_photos, needs_features, split_keeping
-from .known_images import KnownImages, Mask
-from .lessons import read_lesson, read_test, tell_all, without_repeats
-from .manifest import Manifest, describe
-from .model_folder import read_model, write_model
-from .novelty import Novelty
+from .keeping import KeepingSettings, photo_rules, split_keeping
+from .knowledge import new_knowledge
+from .lessons import Sorted, lesson_settings, read_lesson, read_test, sort_out, tell_all
+from .manifest import describe
+from .model_folder import read_model
 from .predicting import Answers, OnError, Prediction, predict_batches
-from .restoring import METHOD_FROM, reopened, require_same_configuration, restore, use_preprocessing
+from .restoring import reopened
+from .saving import Saves, fill, manifest_of
 from ..methods.estimates import extraction_seconds
-from ..methods.frozen import Frozen
-from ..methods.method import RETIRED, Method, Task, next_task
-from ..methods.registry import import_path, method_for, refuse_foreign
-from ..methods.scoring import explaining_memory
+from ..methods.method import Method
+from ..methods.registry import method_for, refuse_foreign
 from ..models.checkpoints import pinned
-from ..retention.memory import ReplayMemory
-from ..settings import spell
-from ..system.devices import seeded
+from ..settings import Settings, resolve, spell
 from ..system.processes import world
-from ..system.threads import sharing_the_processor
 from ..training.checkpoints import Checkpoint
 from ..training.events import Callback
-from ..training.loop import Trainer
 from ..training.progress import Progress
 
-# %% ../../nbs/learner/08_learner.ipynb #c31957ef
-_NOT_UNLEARNING = (
-    "This is not unlearning. The model no longer answers with these classes and keeps none of their images, but its "
-    "{method} weights were shaped by them. A new model with method=ranpac can forget a class exactly."
-)
-
-
-class Learner:
-    """An image classifier that learns classes lesson by lesson. Keywords are settings of its method or of the model."""
-
-    method: Method
-
-    def __init__(self, method: str | type[Method] = "ranpac", **settings: Any) -> None:
-        kind = method_for(method, settings)
-        self._keeping, settings = split_keeping(kind, settings)
-        refuse_foreign(kind, kind.schema(), settings)
-        resolved = kind.schema().resolve(for_own_photos(kind, settings))
-        with seeded(torch.device("cpu"), resolved.seed, "build"):
-            self.method = kind(resolved)
-        use_preprocessing(self.method, resolved._adjusted(self.method.preprocessing))
-        self._settings, self._rendering, self._known = resolved, self.method.preprocessing._rendering, KnownImages()
-        self._map, self._changes = ClassMap(), list[str]()
+# %% ../../nbs/learner/08_learner.ipynb #a6af490e
+class _Learning:
+    def _begin(
+        self, kind: type[Method], settings: Settings, keeping: KeepingSettings, reading: Mapping[str, Any]
+    ) -> Self:
+        self._model, self._keeping, self._saves = new_knowledge(kind, settings, keeping.keep_features), keeping, Saves()
+        self._reading = {**reading, "skip_unreadable": self.method.settings.skip_unreadable}
         self._answering: Answers | None = None
-        self._versions: dict[Path, tuple[str, bool]] = {}  # of each folder, and whether this learner made all of it
-        self._as_saved: dict[str, Any] = {}  # the parts of the manifest that passing settings must not change
-        self._grow()
-
-    def __repr__(self) -> str:
-        return f"Learner({self.method.name}, classes={len(self.classes)}, lessons={len(self._map.lessons)})"
+        return self
 
     @property
-    def settings(self) -> dict[str, Any]:
-        """Every setting of the method that is in effect."""
-        return {"method": self.method.name, **self._settings.in_effect()}
-
-    @property
-    def outputs(self) -> dict[str, int]:
-        """For each class, its column among the logits of `method`."""
-        return dict(self._map.outputs)
+    def method(self) -> Method:
+        """The method, which holds the weights."""
+        return self._model.method
 
     @property
     def classes(self) -> list[str]:
         """Every class, in the order of its output, which is the order of learning."""
-        return list(self._map.outputs)
-
-    @property
-    def tasks(self) -> list[list[str]]:
-        """The classes that each lesson added."""
-        return [[name for name in lesson if name is not None] for lesson in self._map.lessons]
-
-    @property
-    def threshold(self) -> float | None:
-        """The novelty above which an image is unknown, or None if this model has no threshold."""
-        return self._answers().threshold
+        return list(self._model.names.outputs)
 
     def learn(
         self,
@@ -125,39 +77,9 @@ class Learner:
         Other keywords say how to read this data, as `label_column` and `skip_unreadable` do.
         """
         lesson = self._lesson(data, test, reading, callbacks, progress)
-        if progress:
-            tell_all(lesson.lines())
+        tell_all(lesson.lines() if progress else [])
         return self
 
-    def learn_task(
-        self, images: ImageSet, callbacks: Sequence[Callback] = (), checkpoint: Checkpoint | None = None
-    ) -> None:
-        """Learn exactly these images as the next task, as a run does. Nothing is left out, tested or printed.
-
-        A `checkpoint` keeps the state of training in a file, so that a stopped task can go on from it.
-        """
-        task = next_task(self._map.tasks, images)
-        if not len(images):
-            raise DataError("There is no training image in the task.")
-        self.method.check(task)
-        new = task.images.classes[task.old_classes :]
-        with self._changing(f"learned {counted(len(images), 'image')} of {some(task.images.present, 4)}"):
-            self._grow(new)
-            self._train(task, callbacks, checkpoint)
-
-    def _train(self, task: Task, callbacks: Sequence[Callback], checkpoint: Checkpoint | None) -> None:
-        method, seed, unchanged = self.method, self._settings.seed, len(self._known)
-        random = seeded(method.runtime.device, seed, "learn", task.index)
-        with random, torch.enable_grad(), explaining_memory(method), method.runtime.in_float32():
-            if not self._can("refit") or cast(Frozen, method).schedule(task):
-                for index, stage in enumerate(method.learn(task)):
-                    Trainer(method, stage, method.runtime, (seed, task.index, index), callbacks).fit(checkpoint)
-            self._known += self._rows(task.images, self._keeping.keep_features, f" of lesson {task.index + 1}")
-            self._refit(unchanged)
-        if world().size > 1:  # unlike machines may have rounded differently
-            restore(method, world().from_first(lambda: {k: v.cpu() for k, v in method.state_dict().items()}))
-
-    @sharing_the_processor()
     def _lesson(
         self,
         data: Data,
@@ -166,260 +88,87 @@ class Learner:
         callbacks: Sequence[Callback] = (),
         progress: bool = True,
     ) -> Lesson:
-        old = self.classes
-        read = read_lesson(self.method, self._map, self._known, data, test, reading, progress)
-        images, notes = read.images, read.notes
-        offered = self._rows(labelled := next_task(self._map.tasks, images).images)
-        corrected = np.isin(self._known.hashes, self._known.hashes[self._known.contradicted(offered)])
-        corrected &= self._can("refit") or self._can("unlearn")
-        fresh, repeats = without_repeats(labelled, offered, self._known.take(~corrected))
-        if len(fresh) and not self.method.cumulative:
-            images, notes = fresh, notes + repeats
-        tell_all(notes)
-        if len(fresh):
-            self.method.check(task := next_task(self._map.tasks, images))
-            features = extraction_seconds(self.method, [images]) if progress else 0
-            with Progress(self.method.workload(task), features, shown=progress) as bar:
-                bar.announce()
-                if corrected.any():
-                    notes = self._correct(
-                        labelled, offered, corrected, lambda: self.learn_task(images, [*callbacks, bar])
-                    )
-                else:
-                    notes = []
-                    self.learn_task(images, [*callbacks, bar])
-            if progress and self._keeping.keep_features:
-                notes += suspects_note(find_suspects(self._known, self._map.columns, offered.hashes))
-            tell_all(notes)
-        measured = None if read.test is None else self._evaluate(read.test, read.official)
-        new = list(self._map.without({*old}).outputs)
-        return Lesson(len(fresh), new, [name for name in fresh.present if name not in new], measured)
+        old, read = (
+            {*self.classes},
+            read_lesson(self._model, data, test, lesson_settings(self._reading, reading), progress),
+        )
+        lesson = sort_out(self._model, read.images)
+        tell_all(read.notes + lesson.notes)
+        if len(lesson.fresh):
+            tell_all(
+                self._take_in(lesson, read.images if self.method.cumulative else lesson.fresh, callbacks, progress)
+            )
+        measured = (
+            None if read.test is None else evaluation.evaluate(self._model, self._answers(), read.test, read.official)
+        )
+        new = [name for name in self.classes if name not in old]
+        return Lesson(len(lesson.fresh), new, [name for name in lesson.fresh.present if name not in new], measured)
 
-    def _correct(self, images: ImageSet, offered: KnownImages, rows: Mask, learn: Callable[[], None]) -> list[str]:
-        """Unlearn the known `rows`, which are among `images`, and call `learn`. Returns notes on the moved images."""
-        before = self._known
-        with self._changing(f"moved {counted(int(before.contradicted(offered).sum()), 'image')}"):
-            self._known, stale = before.take(~rows), before.take(rows)
-            if not self._can("refit"):
-                place = {key: row for row, key in enumerate(offered.hashes.tolist())}
-                again = images.take([place[key] for key in stale.hashes.tolist()])
-                cast(Frozen, self.method).unlearn(replace(again, labels=stale.labels))
-            learn()
-            return [moves(before, offered, self._map), *self._drop_empty()]
+    def _take_in(self, lesson: Sorted, images: ImageSet, callbacks: Sequence[Callback], progress: bool) -> list[str]:
+        model, before, notes = self._model, self._model.images, []
+        self.method.check(task := model.task(images))
+        features = extraction_seconds(self.method, [images]) if progress else 0
+        moved = [f"moved {counted(int(before.contradicted(lesson.offered).sum()), 'image')}"] * int(
+            lesson.corrected.any()
+        )
+        with (
+            Progress(self.method.workload(task), features, shown=progress) as bar,
+            self._changing(*moved, _learned(task.images)),
+        ):
+            bar.announce()
+            if moved:
+                model.take_back(lesson.corrected, lesson.images)
+            model.learn(task, [*callbacks, bar])
+            if moved:
+                notes = [editing.moves(before, lesson.offered, model.names), *model.drop_empty()]
+        if progress and model.keeps_features:
+            notes += suspects_note(find_suspects(model.images, model.names.columns, lesson.offered.hashes))
+        return notes
 
-    def _rows(self, images: ImageSet, with_features: bool = False, where: str = "") -> KnownImages:
-        rows = KnownImages.at_hand(images, self._rendering)
-        if not with_features:
-            return rows
-        features = [batch.half().cpu() for batch in self.method.cached_features(images, "pooled").in_order()]
-        names = [images.name(row) + where * (not isinstance(one, Path)) for row, one in enumerate(images.pictures)]
-        return replace(rows, features=torch.cat(features), names=np.array(names, object))
+    def learn_task(
+        self, images: ImageSet, callbacks: Sequence[Callback] = (), checkpoint: Checkpoint | None = None
+    ) -> None:
+        """Learn exactly these images as the next task, as a run does. Nothing is left out, tested or printed.
 
-    def _grow(self, *lessons: Sequence[str | None]) -> None:
-        for index, names in enumerate(lessons, len(self._map.lessons)):
-            if names:
-                with seeded(self.method.runtime.device, self._settings.seed, "grow", index):
-                    self.method.grow(len(names))
-        self._map = self._map.extended(lessons)
-        self.method.to(self.method.runtime.device).eval()  # this visits every layer, so not once for each lesson
+        A `checkpoint` keeps the state of training in a file, so that a stopped task can go on from it.
+        """
+        if not len(images):
+            raise DataError("There is no training image in the task.")
+        self.method.check(task := self._model.task(images))
+        with self._changing(_learned(task.images)):
+            self._model.learn(task, callbacks, checkpoint)
 
     @contextmanager
-    def _changing(self, description: str) -> Iterator[None]:
-        before = deepcopy(self.method), self._map, self._known, self._changes
-        self._changes = [*self._changes, description]
+    def _changing(self, *descriptions: str) -> Iterator[None]:
+        before, self._answering = replace(self._model, method=deepcopy(self.method)), None
         try:
             yield
         except BaseException:
-            self.method, self._map, self._known, self._changes = before
+            self._model = before
             raise
         finally:
             self._answering = None
-
-    def _can(self, hook: Literal["refit", "unlearn"]) -> bool:
-        has = isinstance(self.method, Frozen) and self.method.can(hook)
-        return has and (hook != "refit" or self._keeping.keep_features)
-
-    def _refit(self, unchanged: int = 0) -> None:
-        """Refit to the kept features, if the method can. The first `unchanged` rows were in the last fit too."""
-        if self._can("refit"):
-            order = self._known.hashes.argsort(kind="stable")  # which is the same however the images arrived
-            rows, fresh = self._known.take(order), torch.from_numpy(order >= unchanged)
-            assert rows.features is not None
-            cast(Frozen, self.method).refit(rows.features, torch.from_numpy(rows.labels), len(self.classes), fresh)
-
-    def remove(self, *classes: str) -> Self:
-        """Remove these classes. A method that cannot unlearn them exactly only stops predicting them, and says so."""
-        names = list(dict.fromkeys(map(class_name, classes)))
-        for name in names:
-            self._map.require(name)
-        if not 0 < len(names) < len(self.classes):
-            raise DataError(
-                "Name at least one class to remove, and leave at least one. To start again, use a new model."
-            )
-        with self._changing(f"removed {some(names, 4)}"):
-            self._drop(names)
-        if not self._can("refit"):
-            tell_all([_NOT_UNLEARNING.format(method=self.method.name)])
-        elif cast(Frozen, self.method).adapters:
-            tell_all(["This is not unlearning for the first lesson's classes: the adapter stays as they trained it."])
-        return self
-
-    def _drop(self, names: Sequence[str], joins: Mapping[str, str] | None = None) -> None:
-        old = self._map
-        self._map = old.without(names, joins) if self._can("refit") else old.renamed(dict.fromkeys(names))
-        self._known = carried(self._known, old, self._map, joins)
-        self._refit()
-        for memory in (part for part in self.method.modules() if isinstance(part, ReplayMemory)):
-            memory.forget([old.outputs[name] for name in names])
-
-    def _drop_empty(self) -> list[str]:
-        present = set(self._known.labels.tolist())
-        if empty := [name for name, output in self._map.outputs.items() if output not in present]:
-            self._drop(empty)
-        return [f"No image is left in {some(empty)}, so the model no longer answers with that."] if empty else []
-
-    def rename(self, old: str, new: str, *, merge: bool = False) -> Self:
-        """Rename a class, or with `merge=True`, merge it into the existing class `new`."""
-        old, new = class_name(old), class_name(new)
-        self._map.require(old)
-        if old == new or RETIRED in new:
-            raise DataError(f"'{old}' cannot be renamed to {new!r}.")
-        if merge:
-            self._map.require(new)
-            self._require_refit("Joining two classes")
-        elif new in self._map.outputs:
-            raise DataError(
-                f"The model has a class '{new}' already. To join the two, add --merge (merge=True in Python)."
-            )
-        with self._changing(f"joined {old} to {new}" if merge else f"renamed {old} to {new}"):
-            if merge:
-                self._drop([old], {old: new})
-            else:
-                self._map = self._map.renamed({old: new})
-        return self
-
-    def merge(self, *others: "Learner", labels: Literal["check", "merge", "verbatim"] | None = None) -> Self:
-        """Merge the `others` into this model, as if it had learned their lessons after its own.
-
-        `labels` says what to do with classes such as `owl` and `Owl`, as it does for `learn`.
-        """
-        choice = ReadingSettings.resolve({"labels": labels or self._settings.labels}).labels
-        for one in list[Learner]([self, *others]):
-            one._require_classes()
-            one._require_refit("Merging")
-            if cast(Frozen, one.method).adapters:
-                raise SettingsError("Models with adapter=true cannot be merged: each has trained its own features.")
-            require_alike(self._manifest(), one._manifest(), self.method.movable)
-        notes: list[str] = []
-        with self._changing(f"merged with {counted(len(others), 'other model')}"):
-            for other in others:
-                self._map, self._known, shared = merged(self._map, self._known, other._map, other._known, choice)
-                notes += shared
-            if dropped := self._drop_empty():  # which has fitted already
-                notes += dropped
-            else:
-                self._refit()
-        tell_all(notes)
-        return self
-
-    def _require_refit(self, what: str) -> None:
-        if not self._keeping.keep_features:
-            raise needs_features(what, self.method.name)
-        if not self._can("refit"):
-            raise SettingsError(
-                f"{what} needs a method that can be rebuilt from features, as ranpac and nearest-mean can. "
-                f"{self.method.name} has trained weights of its own."
-            )
-
-    def audit(
-        self,
-        data: Data | None = None,
-        *,
-        top: int | None = None,
-        sheet: str | PathLike[str] | None = None,
-        force: bool = False,
-        **reading: Any,
-    ) -> list[Suspect]:
-        """Find wrong labels: the images that fit another class better than their own, most suspect first.
-
-        It checks the learned images, or those of `data`. `top` returns that many, however slight the suspicion.
-        `sheet` names a PNG file in which to draw the first suspects. With `force`, it may replace any file.
-        """
-        self._require_classes()
-        if top is not None and top < 1:
-            raise SettingsError(f"top={top} is not valid: it should be 1 or more.")
-        if sheet is not None and Path(sheet).suffix.lower() != ".png":
-            raise SettingsError(f"The sheet's name should end in .png, and {sheet} does not.")
-        if not (self._keeping.keep_features or (data is not None and isinstance(self.method, Frozen))):
-            what = "An audit without the images" if isinstance(self.method, Frozen) else "An audit"
-            raise needs_features(what, self.method.name)
-        if data is None and reading:
-            raise SettingsError(f"'{next(iter(reading))}' says how to read data, and no data is given.")
-        pool = asked = self._known
-        columns, at_hand = self._map.columns, {}
-        if data is not None:
-            read = read_test(self.method, self._map, data, reading, whole=True)
-            tell_all(read.notes)
-            images = signed(next_task(self._map.tasks, read.images).images, self._rendering)
-            asked = self._rows(images, with_features=True)
-            pool = pool.take(~np.isin(pool.hashes, asked.hashes) & self._keeping.keep_features) + asked
-            columns, at_hand = list(images.classes), dict(zip(asked.hashes.tolist(), images.pictures, strict=True))
-        if not (found := find_suspects(pool, columns, asked.hashes)):
-            raise DataError("No label can be judged: an audit needs two classes, and two images of a class.")
-        found = found[:top] if top else [pair for pair in found if pair[1].suspicion > 0]
-        if sheet is not None:
-            tell_all(draw_suspects(found, at_hand, self.method.preprocessing, Path(sheet).expanduser(), force))
-        return [suspect for _, suspect in found]
-
-    def _require_classes(self) -> None:
-        if not self._map.outputs:
-            raise VitclError("This learner knows no classes yet. Call learn first.")
+        self._saves.changes += descriptions
 
     def _answers(self) -> Answers:
         self._require_classes()
-        if self._answering is None or self._answering.method is not self.method:
-            rows, novelty, threshold = self._known.take(self._known.hashes.argsort(kind="stable")), None, None
-            if rows.features is not None:
-                novelty = Novelty(rows.features, torch.from_numpy(rows.labels))
-                threshold = novelty.threshold(self._keeping.known_share)
-                novelty.to(self.method.runtime.device)
-            self._answering = Answers(self.method, self._map.outputs, novelty, threshold)
+        self._answering = self._answering or Answers(self._model, self._keeping.known_share)
         return self._answering
 
-    def evaluate(self, data: Data, **reading: Any) -> Evaluation:
-        """Evaluate on the test split of `data` if it has one, or else on all of it. Keywords are as for `learn`.
+    def _require_classes(self) -> None:
+        if not self.classes:
+            raise VitclError("This learner knows no classes yet. Call learn first.")
 
-        Images that the model has learned, and their copies, are left out and counted.
-        """
-        self._require_classes()
-        images = (read := read_test(self.method, self._map, data, reading)).images
-        if not len(images) or not (self._keeping.keep_features or self._map.outputs.keys() & images.present):
-            raise DataError(
-                f"The model knows none of these classes: {some(images.present)}. It has {some(self.classes)}."
-            )
-        found = self._evaluate(images, read.official)
-        if found.copies == len(images):
-            raise DataError(
-                f"All {len(images):,} images are learned already, or are copies of learned ones, so they cannot "
-                "measure the model. Give it images that it has not seen."
-            )
-        return replace(found, notes=(*read.notes, *found.notes))
 
-    def _evaluate(self, images: ImageSet, official: bool) -> Evaluation:
-        copies, notes = np.zeros(len(images), bool), []
-        if not official:
-            copies = self._known.pictures(KnownImages.of(images, self._rendering))[1] < len(self._known)
-        if copies.any():
-            named = some(map(images.name, np.flatnonzero(copies).tolist()), 3)
-            notes.append(
-                f"Left out {copies.sum():,} of {len(images):,} test images, as copies of learned ones: {named}."
-            )
-        images = images.take(~copies)
-        if strangers := [name for name in images.present if name not in self._map.outputs]:
-            count = len(images.select(strangers))
-            notes.append(f"The accuracy leaves out {count:,} test images of unknown classes: {some(strangers)}.")
-        found = measure(self._answers(), images) if len(images) else Evaluation({})
-        return replace(found, notes=tuple(notes), copies=int(copies.sum()))
+def _learned(images: ImageSet) -> str:
+    return f"learned {counted(len(images), 'image')} of {some(images.present, 4)}"
+
+# %% ../../nbs/learner/08_learner.ipynb #2993f8e1
+class _Using(_Learning):
+    @property
+    def threshold(self) -> float | None:
+        """The novelty above which an image is unknown, or None if this model has no threshold."""
+        return self._answers().threshold
 
     def predict(
         self, images: Any, top: int = 1, *, on_error: OnError | None = None, explain: str | PathLike[str] | None = None
@@ -439,30 +188,132 @@ class Learner:
         if top < 1:
             raise SettingsError(f"top={top} is not valid: it should be 1 or more.")
         explainer = None if explain is None else Explainer(self.method, Path(explain).expanduser())
-        pictures = open_unlabelled(images, self._settings, lambda note: tell_all([note]))
+        pictures = open_unlabelled(images, lesson_settings(self._reading, {}), lambda note: tell_all([note]))
         batches = predict_batches(self._answers(), pictures, top, on_error)
         return (found for batch in batches for found in (explainer(*batch) if explainer else batch[0]))
 
-    def info(self) -> dict[str, Any]:
-        """The method, the classes with their numbers of images, what the model keeps, and its settings."""
-        return describe(self._manifest())
+    def evaluate(self, data: Data, **reading: Any) -> Evaluation:
+        """Evaluate on the test split of `data` if it has one, or else on all of it. Keywords are as for `learn`.
+
+        Images that the model has learned, and their copies, are left out and counted.
+        """
+        self._require_classes()
+        images = (read := read_test(self._model, data, lesson_settings(self._reading, reading), reading)).images
+        if not len(images) or not (self._model.keeps_features or {*self.classes} & {*images.present}):
+            raise DataError(
+                f"The model knows none of these classes: {some(images.present)}. It has {some(self.classes)}."
+            )
+        found = evaluation.evaluate(self._model, self._answers(), images, read.official)
+        if found.copies == len(images):
+            raise DataError(
+                f"All {len(images):,} images are learned already, or are copies of learned ones, so they cannot "
+                "measure the model. Give it images that it has not seen."
+            )
+        return replace(found, notes=(*read.notes, *found.notes))
+
+    def audit(
+        self,
+        data: Data | None = None,
+        *,
+        top: int | None = None,
+        sheet: str | PathLike[str] | None = None,
+        force: bool = False,
+        **reading: Any,
+    ) -> list[Suspect]:
+        """Find wrong labels: the images that fit another class better than their own, most suspect first.
+
+        It checks the learned images, or those of `data`. `top` returns that many, however slight the suspicion.
+        `sheet` names a PNG file in which to draw the first suspects. With `force`, it may replace any file.
+        """
+        self._require_classes()
+        if data is None and reading:
+            raise SettingsError(f"'{next(iter(reading))}' says how to read data, and no data is given.")
+        read = (
+            None
+            if data is None
+            else read_test(self._model, data, lesson_settings(self._reading, reading), reading, whole=True)
+        )
+        suspects, notes = auditing.audit(
+            self._model, read.images if read else None, top, Path(sheet).expanduser() if sheet else None, force
+        )
+        tell_all((read.notes if read else []) + notes)
+        return suspects
 
     def export(self, file: str | PathLike[str], *, force: bool = False) -> None:
         """Write an ONNX file that predicts as this learner does. With `force`, it may replace any file."""
         export_onnx(self._answers(), Path(file).expanduser(), force)
 
-    def _manifest(self) -> Manifest:
-        return Manifest(
-            settings={"method": self.method.name, **self._settings.in_effect(incidental=False)},
-            tasks=[list(lesson) for lesson in self._map.lessons],
-            preprocessing=asdict(self.method.preprocessing),
-            images=np.bincount(self._known.labels, minlength=len(self._map.columns)).tolist(),
-            exemplars=len(self.method.exemplars(tuple(self._map.columns)) or ()),
-            keeping=self._keeping.in_effect(),
-            former_names=dict(self._map.former),
-            needs=self.method.needs()
-            | ({METHOD_FROM: path} if ":" in (path := import_path(type(self.method))) else {}),
-        )
+# %% ../../nbs/learner/08_learner.ipynb #68a46f5f
+class _Editing(_Learning):
+    def remove(self, *classes: str) -> Self:
+        """Remove these classes. A method that cannot unlearn them exactly only stops predicting them, and says so."""
+        names = list(dict.fromkeys(map(class_name, classes)))
+        with self._changing(f"removed {some(names, 4)}"):
+            tell_all(editing.remove(self._model, names))
+        return self
+
+    def rename(self, old: str, new: str, *, merge: bool = False) -> Self:
+        """Rename a class, or with `merge=True`, merge it into the existing class `new`."""
+        old, new = class_name(old), class_name(new)
+        with self._changing(f"joined {old} to {new}" if merge else f"renamed {old} to {new}"):
+            editing.rename(self._model, old, new, merge)
+        return self
+
+    def merge(self, *others: "Learner", labels: Literal["check", "merge", "verbatim"] | None = None) -> Self:
+        """Merge the `others` into this model, as if it had learned their lessons after its own.
+
+        `labels` says what to do with classes such as `owl` and `Owl`, as it does for `learn`.
+        """
+        choice = lesson_settings(self._reading, {"labels": labels} if labels else {}).labels
+        for one in list[_Learning]([self, *others]):
+            one._require_classes()
+            one._model.require_exact("Merging")
+            if one.method.adapts:
+                raise SettingsError("Models with adapter=true cannot be merged: each has trained its own features.")
+            ours, theirs = (manifest_of(each._model, each._keeping) for each in (self, one))
+            editing.require_alike(ours, theirs, self.method.movable)
+        with self._changing(f"merged with {counted(len(others), 'other model')}"):
+            tell_all(editing.merge(self._model, [other._model for other in others], choice))
+        return self
+
+# %% ../../nbs/learner/08_learner.ipynb #5986384c
+class Learner(_Using, _Editing):
+    """An image classifier that learns classes lesson by lesson. Keywords are settings of its method or of the model."""
+
+    def __init__(self, method: str | type[Method] = "ranpac", **settings: Any) -> None:
+        kind = method_for(method, settings)
+        keeping, settings = split_keeping(kind, settings)
+        reading = {key: settings.pop(key) for key in ReadingSettings.model_fields if key in settings}
+        refuse_foreign(kind, schema := kind.schema(), settings)
+        lesson_settings(reading, {})
+        self._begin(kind, resolve(schema, [*schema._rules, *photo_rules(kind)], settings), keeping, reading)
+
+    @classmethod
+    def _of(cls, kind: type[Method], settings: Settings) -> Self:
+        """A learner for a run, whose settings have been resolved. It keeps no features."""
+        return cls.__new__(cls)._begin(kind, kind.schema().part_of(settings), KeepingSettings(keep_features=False), {})
+
+    def __repr__(self) -> str:
+        return f"Learner({self.method.name}, classes={len(self.classes)}, lessons={len(self.tasks)})"
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Every setting of the method that is in effect."""
+        return {"method": self.method.name, **self.method.settings.in_effect()}
+
+    @property
+    def outputs(self) -> dict[str, int]:
+        """For each class, its column among the logits of `method`."""
+        return dict(self._model.names.outputs)
+
+    @property
+    def tasks(self) -> list[list[str]]:
+        """The classes that each lesson added."""
+        return [[name for name in lesson if name is not None] for lesson in self._model.names.lessons]
+
+    def info(self) -> dict[str, Any]:
+        """The method, the classes with their numbers of images, what the model keeps, and its settings."""
+        return describe(manifest_of(self._model, self._keeping))
 
     def save(self, folder: str | PathLike[str], *, history: bool = True, force: bool = False) -> None:
         """Write a model folder. The model that is there is replaced, and kept outside the folder for `vitcl undo`.
@@ -470,14 +321,7 @@ class Learner:
         If that model has lessons that this learner never had, the save is refused unless `force` is true.
         With `history=False`, the replaced model and all its earlier versions are deleted instead of kept.
         """
-        place, tensors = Path(folder).expanduser(), self.method.state_dict() | self._known.tensors()
-        replaces, its_own = self._versions.get(place.resolve(), (None, True))
-        change = some(self._changes, 3) if replaces and self._changes else "replaced the model"
-        manifest = self._manifest().model_copy(update=self._as_saved)
-        saved = write_model(
-            place, manifest, tensors, change if history else None, replaces=replaces, its_own=its_own, force=force
-        )
-        self._versions[place.resolve()], self._changes = (saved, its_own), []
+        self._saves.save(Path(folder).expanduser(), self._model, self._keeping, history, force)
 
     @classmethod
     def load(cls, folder: str | PathLike[str], **settings: Any) -> Self:
@@ -486,24 +330,18 @@ class Learner:
 
     @classmethod
     def _opened(cls, folder: Path, settings: Mapping[str, Any], lasting: bool) -> Self:
-        manifest, tensors, identity = world().from_first(lambda: read_model(folder))
-        with pinned(manifest.needs.get("backbone"), manifest.needs.get("backbone_commit")):
-            learner = cls(**reopened(manifest, dict(settings)))
-        learner._map = ClassMap(former=manifest.former_names)
-        learner._grow(*manifest.tasks)
-        try:
-            learner._known = KnownImages.popped(tensors, learner._keeping.keep_features)
-            taught = TypeAdapter(Preprocessing).validate_python(manifest.preprocessing)
-            use_preprocessing(learner.method, replace(taught, **asdict(learner._rendering)))
-            restore(learner.method, tensors)
-        except (RuntimeError, KeyError, ValidationError) as error:
-            raise FolderError(f"The model in {folder} is damaged: its weights do not fit its model.json.") from error
-        require_same_configuration(manifest, learner.method)
-        learner._versions[folder.resolve()], now = (identity, False), learner._manifest()
-        before, after = manifest.settings | manifest.keeping, now.settings | now.keeping
+        saved, tensors, identity = world().from_first(lambda: read_model(folder))
+        with pinned(saved.needs.get("backbone"), saved.needs.get("backbone_commit")):
+            learner = cls(**reopened(saved, dict(settings)))
+        fill(learner._model, saved, tensors, folder)
+        learner._saves.versions[folder.resolve()], now = (
+            (identity, False),
+            manifest_of(learner._model, learner._keeping),
+        )
+        before, after = saved.settings | saved.keeping, now.settings | now.keeping
         if lasting:
             changed = [key for key in after if key in settings and key != "method" and after[key] != before.get(key)]
-            learner._changes = [f"set {key}={spell(after[key])}" for key in changed]
+            learner._saves.changes = [f"set {key}={spell(after[key])}" for key in changed]
         elif settings:
-            learner._as_saved = manifest.model_dump(include={"settings", "keeping", "preprocessing", "needs"})
+            learner._saves.as_saved = saved.model_dump(include={"settings", "keeping", "preprocessing", "needs"})
         return learner

@@ -33,6 +33,7 @@ from vitcl.learner.manifest import (
     read_manifest,
     require_as_saved,
 )
+from .upgrading import upgrade
 from ..system.files import FORMAT, contents, digest, locked, read_json, write, write_json, writing
 from ..training.cache import forget_features
 
@@ -181,10 +182,10 @@ def read_model(folder: Path) -> tuple[Stored, dict[str, "Tensor"], str]:
     from safetensors.torch import load
 
     stored, content = _read_verified(folder)
-    tensors, private = load(content), read_private(folder, stored)
+    (settings, tensors), private = upgrade(stored.settings, load(content)), read_private(folder, stored)
     if private.names:
         tensors[NAMES] = packed_names(private.names)
-    return located(stored, folder, private), tensors, stored.identity
+    return located(stored.model_copy(update={"settings": settings}), folder, private), tensors, stored.identity
 
 
 def describe_model(folder: Path) -> dict[str, Any]:

@@ -7,7 +7,7 @@ __all__ = ['OnError', 'Prediction', 'Answers', 'predict_batches']
 
 # %% ../../nbs/learner/03_predicting.ipynb #46647459
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
@@ -21,9 +21,9 @@ from ..data.decoding import Pixels, Preprocessing
 from ..data.image_files import as_given
 from ..data.pixels import Picture, depth_advice, is_dim
 from ..errors import DataError
+from .knowledge import Knowledge
 from .novelty import Novelty
 from ..methods.frozen import Frozen
-from ..methods.method import Method
 from ..methods.scoring import predicting
 from ..training.progress import tell
 
@@ -45,14 +45,16 @@ class Prediction:
 
 
 class Answers(nn.Module):
-    """Maps inputs to scores (B, classes) and novelty (B,). `outputs` gives each class's column in the logits."""
+    """Maps inputs to scores (B, classes) and novelty (B,)."""
 
-    def __init__(
-        self, method: Method, outputs: Mapping[str, int], novelty: Novelty | None, threshold: float | None
-    ) -> None:
+    def __init__(self, model: Knowledge, known_share: float) -> None:
         super().__init__()
-        self.method, self.novelty, self.threshold = method, novelty, threshold
-        self.classes, self.columns = list(outputs), torch.tensor(list(outputs.values()), device=method.runtime.device)
+        self.method, self.classes, device = model.method, list(model.names.outputs), model.method.runtime.device
+        self.columns = torch.tensor(list(model.names.outputs.values()), device=device)
+        rows = model.images.take(model.images.hashes.argsort(kind="stable"))
+        self.novelty = None if rows.features is None else Novelty(rows.features, torch.from_numpy(rows.labels))
+        self.threshold = self.novelty.threshold(known_share) if self.novelty else None
+        self.novelty = self.novelty and self.novelty.to(device)
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         method, pooled = self.method, None

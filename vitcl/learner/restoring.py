@@ -15,7 +15,6 @@ from ..data.decoding import Preprocessing
 from ..errors import FolderError, SettingsError
 from .keeping import KeepingSettings
 from .manifest import Manifest
-from ..methods.authors import AS_RELEASED
 from ..methods.method import Method
 from ..methods.registry import method_for, refuse_foreign, saved_method
 from ..settings import spell
@@ -26,7 +25,7 @@ METHOD_FROM = "method_from"
 
 def reopened(manifest: Manifest, given: dict[str, Any]) -> dict[str, Any]:
     """The settings to load a saved model with. Raises if `given` changes a setting that is part of the model."""
-    saved, name = AS_RELEASED | manifest.settings, str(manifest.settings.get("method"))
+    saved, name = manifest.settings, str(manifest.settings.get("method"))
     keeping = {"keep_features": False} | manifest.keeping
     keeping |= {key: given[key] for key in KeepingSettings.model_fields if key in given and key not in saved}
     if KeepingSettings.resolve(keeping, drop_unused=True).keep_features != bool(manifest.keeping.get("keep_features")):
@@ -48,8 +47,7 @@ def reopened(manifest: Manifest, given: dict[str, Any]) -> dict[str, Any]:
     for key in set(given) & set(saved) & set(now) - free:
         if now[key] != saved[key]:
             raise SettingsError(f"{key}={spell(saved[key])} is part of the saved model, and cannot be changed.")
-    idle = AS_RELEASED.keys() - now.keys() - given.keys()
-    return keeping | {key: value for key, value in merged.items() if key not in idle} | {"method": kind}
+    return keeping | merged | {"method": kind}
 
 # %% ../../nbs/learner/10_restoring.ipynb #3a5be4b8
 def require_same_configuration(manifest: Manifest, method: Method) -> None:

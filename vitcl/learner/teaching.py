@@ -18,6 +18,7 @@ from .learner import Learner
 from .lessons import PER_LESSON
 from .manifest import MANIFEST
 from .model_folder import CHANGE_LOCK, changing, require_writable
+from .saving import manifest_of
 from ..system.files import contents, locked
 
 # %% ../../nbs/learner/09_teaching.ipynb #a355f8eb
@@ -31,7 +32,7 @@ def teach(folder: Path, data: Data, settings: Mapping[str, Any], test: Data | No
             others = {key: value for key, value in settings.items() if key not in reading}
             learner = Learner.load(folder, **others) if (folder / MANIFEST).exists() else Learner(**settings)
             lesson = learner._lesson(data, test, reading)
-            if learner._changes:
+            if learner._saves.changes:
                 learner.save(folder)
         except BaseException:
             if created and not contents(folder):
@@ -54,7 +55,7 @@ def save_settings(folder: Path, settings: Mapping[str, Any]) -> None:
     """Change settings of the model in `folder` for good."""
     with changing(folder):
         learner = Learner.load(folder, **settings)
-        manifest = learner._manifest()
+        manifest = manifest_of(learner._model, learner._keeping)
         for key in settings.keys() - manifest.settings.keys() - manifest.keeping.keys():
             raise SettingsError(f"'{key}' is not saved with a model. Give it to each command, with --set.")
         learner.save(folder)

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..data.augmentation import Batch
-from .joint import require_every_class, start_again
+from .joint import require_every_class
 from .method import Task, require_two_classes
 from .pretrained import Pretrained
 from ..settings import setting
@@ -45,7 +45,7 @@ class JointPretrained(FinetunePretrained, name="joint-pretrained", recipe="joint
     cumulative = True
 
     def learn(self, task: Task) -> Iterator[Stage]:
-        start_again(self)
+        self._start_again()
         yield self.main_stage(task)
 
     def check(self, task: Task) -> None:

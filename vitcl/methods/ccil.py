@@ -84,4 +84,5 @@ class CCIL(Replay, name="ccil-sd", recipe="ccil-sd.yaml"):
         epochs, rows = self.schedule(task).epochs, len(task.images)
         if not task.old_classes:
             return rows * (epochs + self.self_distill_epochs)
-        return epochs * (rows + self.settings.replays * self.settings.expected(task.classes, rows / task.new_classes))
+        replayed: float = self.settings.replays * self.settings.expected(task.classes, rows / task.new_classes)
+        return epochs * (rows + replayed)

@@ -26,7 +26,7 @@ def replayed_rows(settings: MemorySettings, task: Task) -> float:
     return settings.replays * settings.expected(task.old_classes, len(task.images) / len(task.images.present))
 
 
-def planned_work(settings: Settings, task: Task, schedule: Schedule | None, cost: float = 1) -> float:
+def planned_work(settings: Settings, task: Task, schedule: Schedule | None) -> float:
     """The total number of images in a task's training steps, if its main stage has `schedule`."""
     rows, balanced = float(len(task.images)), 0.0
     if isinstance(settings, MemorySettings) and task.old_classes:
@@ -34,7 +34,7 @@ def planned_work(settings: Settings, task: Task, schedule: Schedule | None, cost
         if isinstance(settings, BalancingSettings):
             exemplars = settings.expected(task.classes, len(task.images) / len(task.images.present))
             balanced = exemplars * (settings.finetune_epochs or 0)
-    return rows * schedule.epochs * cost + balanced if schedule else 0
+    return rows * schedule.epochs + balanced if schedule else 0
 
 # %% ../../nbs/methods/32_estimates.ipynb #1ab1069e
 _TIMED = 32

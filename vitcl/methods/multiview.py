@@ -12,7 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .layup import Layered, LayUP
+from .closed_form import ClosedForm
+from .layup import Layered, width_of_blocks
+from ..models.penalty import PenaltySettings
 from ..models.ridge import Ridge
 from ..settings import setting
 
@@ -42,15 +44,17 @@ class _EvenRidge(Ridge):
         return super()._correction(counts, fitted) * own_score.clamp(min=0.01).rsqrt()
 
 
-class Multiview(LayUP, name="multiview", recipe="multiview.yaml"):
+class Multiview(ClosedForm, name="multiview", uses=[PenaltySettings], recipe="multiview.yaml"):
     """Ridge regression on the class tokens and central patches of the last blocks, for an image and its mirror."""
 
+    last_blocks: int = setting(4, "How many of the last blocks give features.", ge=1)
     flip: bool = setting(True, "Average the features of each image and its mirror image.")
 
-    _classifier, _per_block = _EvenRidge, 2
+    def new_classifier(self) -> nn.Module:
+        return _EvenRidge(2 * width_of_blocks(self, self.last_blocks), self.settings)
 
     def encoder(self) -> nn.Module:
         return _Views(self.backbone.network(self.runtime.device), self.last_blocks, self.flip).eval()
 
-    def _which_features(self) -> str:
-        return f"{super()._which_features()} with their central patches{', mirrored' * self.flip}"
+    def shared_as(self) -> str:
+        return f"'s last {self.last_blocks} blocks with their central patches{', mirrored' * self.flip}"

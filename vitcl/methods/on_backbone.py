@@ -20,7 +20,6 @@ from ..models.backbone import Backbone, BackboneSettings
 class OnBackbone(Method, uses=[BackboneSettings], recipe="shared/pretrained.yaml"):
     """A method that starts from pretrained weights."""
 
-    settings: Any
     movable = ("backbone",)
     fixed_encoder = True
     backbone_sha256: Tensor

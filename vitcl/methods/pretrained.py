@@ -6,7 +6,7 @@
 __all__ = ['Pretrained']
 
 # %% ../../nbs/methods/40_pretrained.ipynb #e3672caf
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -17,16 +17,16 @@ from torch import Tensor, nn
 from ..data.augmentation import AugmentationSettings, Batch
 from ..data.imageset import ImageSet
 from ..errors import SettingsError
-from .estimates import planned_work
+from .gradient import ByGradient
 from .method import Task, require_separate
 from .on_backbone import OnBackbone
 from ..models.adapters import Pooled
 from ..models.heads import SharedHead
 from ..models.tuning import Branch, LoRA, new_adapter, tuned_tokens
-from ..training.stage import Loss, Parts, Schedule, ScheduleSettings, Stage
+from ..training.stage import Loss, Parts, ScheduleSettings
 
 # %% ../../nbs/methods/40_pretrained.ipynb #775d324c
-class Pretrained(OnBackbone, uses=[AugmentationSettings, ScheduleSettings], recipe="shared/tuned.yaml"):
+class Pretrained(OnBackbone, ByGradient, uses=[AugmentationSettings, ScheduleSettings], recipe="shared/tuned.yaml"):
     """A pretrained ViT with a growing `head`. Subclasses add what trains, and use it in `features`."""
 
     def __init__(self, settings: Any) -> None:
@@ -39,9 +39,6 @@ class Pretrained(OnBackbone, uses=[AugmentationSettings, ScheduleSettings], reci
     def build(self) -> None:
         """Make what the method has before its first task. Here that is a head with no classes."""
         self.head = SharedHead(self.dim, nn.Identity())
-
-    def grow(self, classes: int) -> None:
-        self.head.grow(classes)
 
     @property
     def vit(self) -> Any:
@@ -106,25 +103,12 @@ class Pretrained(OnBackbone, uses=[AugmentationSettings, ScheduleSettings], reci
         return F.cross_entropy(logits.float(), F.normalize(batch.targets[:, -logits.shape[1] :], p=1))
 
     def loss(self, task: Task) -> Loss:
-        """The loss of the task's main stage."""
         return lambda batch: {"classification": self.classification(self.features(batch.inputs), batch)}
 
     def trained(self) -> Parts:
         """What learns in the main stage: by default the newest head, and all that is not a head."""
         others = [child for child in self.children() if child is not self.head]
         return [self.head.tasks[-1], *others, *self.parameters(recurse=False)]
-
-    def schedule(self, task: Task) -> Schedule:
-        """The main stage's epochs, optimiser and learning rate."""
-        schedule: Schedule = self.settings.schedule(task.index, self.settings.repeats)
-        return schedule
-
-    def main_stage(self, task: Task) -> Stage:
-        """The stage that `loss`, `trained` and `schedule` describe."""
-        return self.stage("train", task.images, self.loss(task), self.trained(), self.schedule(task))
-
-    def learn(self, task: Task) -> Iterator[Stage]:
-        yield self.main_stage(task)
 
     def scores(self, inputs: Tensor) -> dict[str, Tensor]:
         return {"linear": self.head(self.features(inputs))}
@@ -134,9 +118,6 @@ class Pretrained(OnBackbone, uses=[AugmentationSettings, ScheduleSettings], reci
 
     def encoder(self) -> nn.Module:
         return Pooled(self.vit).eval()
-
-    def workload(self, task: Task) -> float:
-        return planned_work(self.settings, task, self.schedule(task))
 
     def _require_blocks(self, count: int, asked_by: str) -> None:
         if count > self.depth:

@@ -18,6 +18,7 @@ from pathlib import Path
 from ..errors import SettingsError, suggest
 from .bounds import FinetunePretrained, JointPretrained
 from .ccil import CCIL
+from .closed_form import FrozenMeans
 from .coda_prompt import CodaPrompt
 from .der import DER
 from .der_plus_plus import DarkReplay
@@ -28,7 +29,6 @@ from .ewc import WholeEWC
 from .fcl_vit import FCLViT
 from .finetune import Finetune
 from .foster import FOSTER
-from .frozen import FrozenMeans
 from .icarl import ICaRL
 from .joint import Joint
 from .l2p import L2P

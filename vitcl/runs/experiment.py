@@ -9,35 +9,34 @@ __all__ = ['run_schema', 'Experiment', 'resolve_run', 'departures']
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ..data.decoding import AS_BENCHMARKED, PixelSettings
+from ..data.decoding import AS_BENCHMARKED
 from ..data.pixels import Rendering
 from ..data.scenarios import Scenario, ScenarioSettings, build_scenario
 from ..data.sources import NAMED, ReadingSettings, open_source, require_used
 from ..data.sources.transfer import SPLIT_IN_SEVERAL_WAYS
 from ..errors import SettingsError
-from ..learner.keeping import photo_defaults
+from ..learner.keeping import photo_rules
 from ..learner.learner import Learner
 from ..learner.manifest import hashed
-from ..methods.authors import AS_RELEASED
 from ..methods.method import Method, Task, next_task
 from ..methods.on_backbone import OnBackbone
 from ..methods.recipes import combine
 from ..methods.registry import method_for, refuse_foreign
 from ..models.backbone import Backbone
 from .own_code import code_of
-from ..settings import setting, spell
+from ..settings import Rule, converted, resolve, setting, spell
 from ..system.devices import Runtime
 
 # %% ../../nbs/runs/04_experiment.ipynb #502190bc
-class _RunSettings(ScenarioSettings):
+class _RunSettings(ScenarioSettings, ReadingSettings):
     method: str = setting("icarl", "The continual-learning method.")
     checkpoint_seconds: float | None = setting(
         None, "Time between checkpoints. none: 30, or longer if they would cost over 1%.", ge=0, incidental=True
@@ -74,6 +73,7 @@ def _with_own_folders(given: Mapping[str, Any]) -> dict[str, Any]:
     )
 
 # %% ../../nbs/runs/04_experiment.ipynb #a96a32a8
+_BY_EXCEPTION = ("fit", "colours", "bit_depth", "authors_details", "subset", "scenario")
 _PIXELS = ("size", "canvas", "mean", "std", "squash", "interpolation")
 
 
@@ -83,6 +83,7 @@ class Experiment:
 
     method: type[Method]
     settings: Any
+    rules: Sequence[Rule] = ()  # that the settings were resolved with
     objects: Any = None
 
     @property
@@ -119,21 +120,6 @@ class Experiment:
         """Whether the data's name alone says which images train and which test."""
         return set(self.sources) <= set(NAMED) - set(SPLIT_IN_SEVERAL_WAYS)
 
-    def _first_rows(self) -> Scenario:
-        """The scenario with `subset=first`. It names the run's folder, so that runs in format 1 are found again."""
-        scenario = self.scenario  # read first, since it learns all that the other needs to know of a file
-        if "subset" not in self.settings.in_effect():
-            return scenario
-        return replace(self, settings=self.settings.model_copy(update={"subset": "first"})).scenario
-
-    def unless_given(self, values: Mapping[str, Any]) -> "Experiment":
-        """A copy with `values` applied to the settings that this experiment has and that the user did not give."""
-        open_keys = type(self.settings).model_fields.keys() - self.settings.model_fields_set
-        update = {key: value for key, value in values.items() if key in open_keys}
-        if all(getattr(self.settings, key) == value for key, value in update.items()) and "scenario" in vars(self):
-            return self  # whose data has been read already
-        return replace(self, settings=self.settings.model_copy(update=update)) if update else self
-
     def identity(self) -> dict[str, Any]:
         """The settings that define the experiment, with no path among them."""
         data = [name if name in NAMED else _OWN_DATA for name in self.sources]
@@ -143,7 +129,7 @@ class Experiment:
         """How the experiment with the `stored` settings differs from this one."""
         if stored.get("method") != self.method.name:
             return [f"method: {stored.get('method')} there, {self.method.name} here"]
-        settings = type(self.settings).resolve(AS_RELEASED | _with_own_folders(stored), drop_unused=True)
+        settings = type(self.settings).resolve(_with_own_folders(stored), drop_unused=True)
         theirs = Experiment(self.method, settings).identity()
         ours = self.identity()
         shared = [key for key in ours if key in theirs]
@@ -151,22 +137,20 @@ class Experiment:
 
     def name(self) -> str:
         """A folder name that is the same for the same experiment, and differs with its settings and file names."""
-        usual = {key: field.default for key, field in type(self.settings).model_fields.items() if key in AS_RELEASED}
-        usual |= PixelSettings().model_dump() | ({} if self.own_data else AS_BENCHMARKED)
+        usual = {key: field.default for key, field in type(self.settings).model_fields.items() if key in _BY_EXCEPTION}
+        usual |= {} if self.own_data else AS_BENCHMARKED
         chosen = {key: value for key, value in self.identity().items() if (key, value) not in usual.items()}
-        known_by = [chosen, None if self.data_is_fixed else self._first_rows().listing]
+        known_by = [chosen, None if self.data_is_fixed else self.scenario.listing]
         digest = hashlib.sha256(json.dumps(known_by, sort_keys=True).encode()).hexdigest()[:8]
         words = [self.method.name, *(Path(source).name for source in self.sources)]
         return re.sub(r"[^\w+]+", "-", "-".join(words))[:60].strip("-") + f"-{digest}"
 
     def learner_settings(self) -> dict[str, Any]:
-        fields = self.method.schema().model_fields
-        ours = fields.keys() - ReadingSettings.model_fields.keys()  # the run reads the data, and not its learner
-        return {key: value for key, value in self.settings.in_effect().items() if key in ours}
+        return dict(self.method.schema().part_of(self.settings).in_effect())
 
     def learner(self) -> Learner:
         """A fresh learner."""
-        return Learner(self.method, **{"keep_features": False} | self.learner_settings())
+        return Learner._of(self.method, self.settings)
 
     def tasks(self, scenario: Scenario) -> list[Task]:
         """The tasks of `scenario`, as the method will meet them."""
@@ -188,12 +172,12 @@ def resolve_run(given: Mapping[str, Any], *, drop_unused: bool = False) -> Exper
         raise SettingsError("This run's data was passed to vitcl.run as an object. Pass it in the same way again.")
     if not drop_unused:
         refuse_foreign(method, schema, given)
-    settings = schema.resolve(given, drop_unused=drop_unused)
+    data = converted(schema, {"data": given.get("data", schema.model_fields["data"].default)})["data"]
+    built_in = all(name in NAMED for name in (data if isinstance(data, list) else [data]))
+    rules = [*schema._rules, *([Rule({}, AS_BENCHMARKED, "a built-in data set")] if built_in else photo_rules(method))]
+    settings = resolve(schema, rules, given, drop_unused=drop_unused)
     Runtime.choose(settings)
-    if not (experiment := Experiment(method, settings, objects)).own_data:
-        return experiment.unless_given(AS_BENCHMARKED)
-    given = photo_defaults(method, settings) | given
-    return replace(experiment, settings=schema.resolve(given, drop_unused=drop_unused))
+    return Experiment(method, settings, rules, objects)
 
 # %% ../../nbs/runs/04_experiment.ipynb #5f836924
 def departures(method: object, settings: Mapping[str, Any]) -> list[str]:

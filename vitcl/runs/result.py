@@ -17,6 +17,7 @@ from pydantic import BaseModel, BeforeValidator, PlainSerializer, PrivateAttr, S
 
 from ..analysis.metrics import Summary
 from ..errors import FolderError
+from ..learner.upgrading import upgrade
 from ..system.files import FORMAT, read_json, write_json
 
 # %% ../../nbs/runs/01_result.ipynb #f469f145
@@ -109,6 +110,7 @@ class Result(BaseModel):
             raise FolderError(f"{folder} is not a run folder: there is no {RESULTS} in it.")
         try:
             result = cls.model_validate(read_json(folder / RESULTS, FORMAT))
+            result.settings = upgrade(result.settings)[0]
         except ValidationError as error:
             raise FolderError(f"{folder / RESULTS} is damaged: see its '{error.errors()[0]['loc'][0]}'.") from None
         result._folder = folder

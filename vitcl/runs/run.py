@@ -20,13 +20,12 @@ from ..methods.scoring import explaining_memory
 from .experiment import Experiment, departures, resolve_run
 from .measuring import accuracies, conclude, headline, measure, samples
 from .result import CHECKPOINT, HISTORY, MODEL, REPORT, SAMPLES, TENSORBOARD, Result
-from .run_state import begun_as_released, default_folder, finished, resumed, tidy, unfinished
+from .run_state import default_folder, finished, resumed, tidy, unfinished
 from ..system.durations import duration
 from ..system.files import locked, write
 from ..system.processes import joined, world
 from ..system.signals import exiting_cleanly
 from ..system.terminal import printable
-from ..system.threads import sharing_the_processor
 from ..training.checkpoints import Checkpoint
 from ..training.events import Callback, TaskDone
 from ..training.logs import History, TensorBoard, require_tensorboard
@@ -120,8 +119,7 @@ def execute(
 ) -> Result:
     """Start or resume the run in `folder`, and return its result. A finished run is not trained again."""
     with exiting_cleanly():
-        with joined(experiment.settings.device) as group, sharing_the_processor(), ExitStack() as stack:
-            experiment = experiment.unless_given(group.from_first(lambda: begun_as_released(folder)))
+        with joined(experiment.settings.device) as group, ExitStack() as stack:
             if group.from_first(lambda: finished(experiment, folder)) is None:
                 if experiment.settings.tensorboard:
                     require_tensorboard()

@@ -14,7 +14,6 @@ from typing import Any
 
 import torch
 
-from ..methods.authors import AS_RELEASED
 from ..methods.registry import import_path
 from ..runs.experiment import Experiment
 from ..runs.result import NOTEBOOK, REPORT, RESULTS, STATE
@@ -94,8 +93,6 @@ def run_study(
     claim_study_folder(out)
     for index, job in enumerate(jobs):
         settings = job.experiment.settings.in_effect() | {"method": import_path(job.experiment.method)}
-        for key in AS_RELEASED.keys() - job.experiment.settings.model_fields_set:
-            settings.pop(key, None)  # so that a run that was begun in format 1 goes on as it began
         order = Order(settings, job.folder, f"[{index + 1}/{len(jobs)}]", job.label)
         if job.note:
             print(f"{order.tag} {job.note}", file=sys.stderr)

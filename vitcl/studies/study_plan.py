@@ -78,7 +78,7 @@ def workloads(experiments: Sequence[Experiment]) -> list[Workload]:
         settings = experiment.settings
         if (same := repr([experiment.method, experiment.learner_settings() | {"seed": 0}])) not in methods:
             methods[same] = experiment.learner().method
-        method, reading = methods[same], settings._for_reading()
+        method, reading = methods[same], ReadingSettings.part_of(settings)
         cut = [getattr(settings, key) for key in ScenarioSettings.model_fields]
         if (same := repr([cut, reading, settings.seed, method.cumulative])) not in scenarios:
             how = settings.data_dir, tuple(settings.class_list or ()), reading

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['PARTIAL', 'FORMAT', 'LOCK', 'writing', 'replacing', 'remove_partials', 'write', 'write_json', 'read_json', 'locked',
-           'contents', 'digest', 'cache_dir', 'size_limit', 'Written', 'output']
+           'contents', 'digest', 'cache_dir', 'cache_in', 'size_limit', 'Written', 'output']
 
 # %% ../../nbs/system/01_files.ipynb #95528df9
 import hashlib
@@ -133,6 +133,18 @@ def digest(path: Path) -> str | None:
 def cache_dir() -> Path:
     """Where downloads go: `$VITCL_CACHE`, or the user's cache folder."""
     return Path(os.environ.get("VITCL_CACHE") or user_cache_path("vitcl")).expanduser()
+
+
+@contextmanager
+def cache_in(folder: str | Path) -> Iterator[None]:
+    """Within the block, this process and those that it starts have a cache of their own, of the usual size."""
+    before = {name: os.environ.pop(name) for name in ("VITCL_CACHE", "VITCL_CACHE_GB") if name in os.environ}
+    os.environ["VITCL_CACHE"] = str(folder)
+    try:
+        yield
+    finally:
+        del os.environ["VITCL_CACHE"]
+        os.environ.update(before)
 
 
 def size_limit() -> int:

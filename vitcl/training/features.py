@@ -64,7 +64,7 @@ class Extractor:
         return Shelf(name, f"{self.name} at {self.preprocessing.size} px in {precision}", kind)
 
 # %% ../../nbs/training/11_features.ipynb #8e2af4a4
-_SHARD = 128
+_PART = 128
 
 
 class FeatureRows:
@@ -87,7 +87,7 @@ class FeatureRows:
     def _fill(self) -> None:
         missing = list({self._keys[row]: row for row in self._shelf.missing(self._keys)}.values())
         spoke = started = time.monotonic()
-        size = max(_SHARD, self._batch)
+        size = max(_PART, self._batch)
         begun = (self._begin(missing[start : start + size]) for start in range(0, len(missing), size))
         for number, ((rows, pixels), _) in enumerate(pairwise(chain(begun, [([], iter(()))])), 1):
             if rows:

@@ -47,7 +47,7 @@ def in_training(model: nn.Module, stage: Stage) -> Iterator[list[Tensor]]:
         for parameter, flag in required.items():
             parameter.requires_grad_(flag)
 
-# %% ../../nbs/training/06_loop.ipynb #0a46419b
+# %% ../../nbs/training/06_loop.ipynb #7c993774
 class _Epochs:
     def __init__(
         self,

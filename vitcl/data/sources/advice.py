@@ -25,7 +25,7 @@ def _tried(
     """The words to add, and what they give, for each option that works."""
     for option in (added | option for option in unclear.options):
         try:
-            source = read(ReadingSettings.resolve(settings._for_reading().model_dump() | option))
+            source = read(ReadingSettings.resolve(ReadingSettings.part_of(settings).model_dump() | option))
         except Unclear as again:
             if not added and again.args != unclear.args:
                 again.options = [more for more in again.options if not more.keys() & {*option, "levels"}]

@@ -89,7 +89,7 @@ class Source:
 # %% ../../../nbs/data/sources/04_source.ipynb #61da9dc8
 def essence(label: str) -> str:
     visible = "".join(char for char in label if char.isspace() or unicodedata.category(char) not in ("Cc", "Cf"))
-    text = unicodedata.normalize("NFKC", visible).casefold().strip()
+    text = unicodedata.normalize("NFKC", visible).casefold().strip().removesuffix(".")
     if number := re.fullmatch(r"([+-]?)0*(\d+)(?:[.,](?:0+|(\d*[1-9])0*))?", text):
         return f"{number[1].strip('+')}{number[2]}.{number[3] or ''}"
     return re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", text)

@@ -86,9 +86,8 @@ class ReadingSettings(Settings):
             raise ValueError("the regular expression needs exactly one group in brackets, for the label")
         return rule
 
-    def _for_reading(self) -> "ReadingSettings":
-        """These settings alone, out of a larger set."""
-        return ReadingSettings(**{key: getattr(self, key) for key in ReadingSettings.model_fields})
+    def __hash__(self) -> int:
+        return hash(repr(self))
 
     def _excluding(self, names: Iterable[str]) -> dict[str, str]:
         """The setting that leaves out these names too."""
