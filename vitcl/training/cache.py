@@ -103,8 +103,10 @@ class Shelf:
 
 
 def _size(database: sqlite3.Connection) -> int:
-    used = "select (page_count - freelist_count) * page_size from pragma_page_count, pragma_freelist_count, pragma_page_size"
-    return int(database.execute(used).fetchone()[0])
+    pages, free, size = (
+        database.execute(f"pragma {name}").fetchone()[0] for name in ("page_count", "freelist_count", "page_size")
+    )
+    return int((pages - free) * size)
 
 # %% ../../nbs/training/10_cache.ipynb #4c5cc40d
 @dataclass(frozen=True)
