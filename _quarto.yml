@@ -34,36 +34,9 @@ website:
           - guides/paper_scale.md
       - section: Methods
         contents:
-          - section: From scratch
-            contents:
-              - methods/03_finetune.ipynb
-              - methods/08_joint.ipynb
-              - methods/04_replay.ipynb
-              - methods/06_icarl.ipynb
-              - methods/07_dytox.ipynb
-              - methods/10_lwf.ipynb
-              - methods/11_ewc.ipynb
-              - methods/12_wa.ipynb
-              - methods/13_ucir.ipynb
-              - methods/14_podnet.ipynb
-              - methods/15_der.ipynb
-              - methods/16_der_plus_plus.ipynb
-              - methods/17_foster.ipynb
-              - methods/18_ccil.ipynb
-          - section: On a pretrained backbone
-            contents:
-              - methods/20_frozen.ipynb
-              - methods/21_ranpac.ipynb
-              - methods/47_layup.ipynb
-              - methods/48_multiview.ipynb
-              - methods/22_fcl_vit.ipynb
-              - methods/40_pretrained.ipynb
-              - methods/41_bounds.ipynb
-              - methods/42_l2p.ipynb
-              - methods/43_dualprompt.ipynb
-              - methods/44_coda_prompt.ipynb
-              - methods/45_slca.ipynb
-              - methods/46_ease.ipynb
+          - { section: From scratch, contents: "methods/scratch/*" }
+          - { section: On a frozen backbone, contents: "methods/frozen/*" }
+          - { section: Tuning a pretrained ViT, contents: "methods/tuned/*" }
           - { section: Layers, contents: "layers/*" }
           - { section: Models, contents: "models/*" }
           - { section: Against forgetting, contents: "retention/*" }
@@ -86,16 +59,7 @@ website:
           - { section: Data, contents: "data/*.ipynb" }
           - { section: Reading data, contents: "data/sources/*.ipynb" }
           - { section: Training, contents: "training/*" }
-          - section: What methods share
-            contents:
-              - methods/01_method.ipynb
-              - methods/02_scratch.ipynb
-              - methods/05_authors.ipynb
-              - methods/19_on_backbone.ipynb
-              - methods/30_registry.ipynb
-              - methods/31_recipes.ipynb
-              - methods/32_estimates.ipynb
-              - methods/33_scoring.ipynb
+          - { section: What methods share, contents: ["methods/core/*", "methods/*.ipynb"] }
           - { section: The learner, contents: "learner/*" }
           - { section: Runs, contents: "runs/*" }
           - { section: Studies, contents: "studies/*" }
