@@ -12,11 +12,8 @@ from vitcl.runs.experiment import resolve_run
 OUTSIDE = """
 import torch, vitcl
 
-class ShrinkSettings(vitcl.ReplaySettings):
-    shrink: float = vitcl.setting(0.5, "How much the logits are penalised.", ge=0)
-
 class Shrink(vitcl.Replay, name="shrink"):
-    settings: ShrinkSettings
+    shrink: float = vitcl.setting(0.5, "How much the logits are penalised.", ge=0)
 
     def loss(self, task):
         def terms(batch):

@@ -9,10 +9,10 @@ import shutil
 import subprocess
 import sys
 from collections import defaultdict
-from contextlib import redirect_stdout
+from contextlib import chdir, redirect_stdout
 from math import prod
 from pathlib import Path
-from statistics import mean
+from statistics import fmean, mean
 from subprocess import Popen
 from types import SimpleNamespace
 from unittest.mock import Mock, patch
@@ -29,6 +29,7 @@ from typer.main import get_command
 
 import vitcl
 from vitcl.bench.suite import BENCHMARKS
+from vitcl.book.measurements import measured
 from vitcl.cli.app import app
 from vitcl.config import parse_list, parse_pairs
 from vitcl.data.sources.imagenet import standard_classes
@@ -212,7 +213,9 @@ class World:
         held = sum(map(len, snapshot("cache").values()))
         printed = self.vitcl(*words)
         if options.clear:
-            assert sum(map(len, snapshot("cache").values())) == 0 < held
+            assert held and not [
+                file for file, data in snapshot("cache").items() if data and "places" not in file.parts
+            ]
         else:
             (result,) = map(vitcl.Result.load, Path("runs").iterdir())
             images = [int(count) for count in re.findall(r"^\w{16} +(\d+)", printed, flags=re.MULTILINE)]
@@ -375,3 +378,38 @@ def test_the_python_on_a_page_does_what_it_says(page, world):
     assert list(Path("runs").glob("*/results.json"))
     for photos, model in re.findall(r'\.learn\("(.*?)"\)\.save\("(.*?)"\)', code):
         assert vitcl.Learner.load(model).classes == classes_in(photos)
+
+
+def test_the_readmes_figures_are_the_stored_results():
+    def last(name, **settings):
+        return fmean(run.class_il.last for run in measured(name).where(**settings))
+
+    def bench(name):
+        return json.loads((ROOT / f"nbs/results/bench/{name}.json").read_text())
+
+    def photos(key, form=".0f"):
+        means = (fmean(draw[key] for draw in bench(f"{name}-224")["draws"]) for name in ("caltech", "grocery"))
+        return [format(100 - mean if key.startswith("kept") else mean, form) for mean in means]
+
+    with chdir(ROOT):
+        phrases = [
+            f"`multiview` reaches {last('best', method='multiview'):.1f}%",
+            f"reaches {last('best', method='ranpac'):.1f}%",
+            *(f"iCaRL reaches {last('lpa', method='icarl', attention=kind):.1f}%" for kind in ("lpa", "gpsa")),
+            f"{last('digits', method='icarl', attention='lpa'):.1f}% on the digits, where fine-tuning ends at "
+            f"{last('digits', method='finetune'):.1f}%",
+        ]
+    phrases += [
+        "{}% on Caltech-101, and {}% on grocery".format(*photos("accuracy", ".1f")),
+        "calls {}% and {}% of the photos of other".format(*photos("called unknown, all")),
+        "only {}% and {}% of".format(*photos("called unknown, similar")),
+        "calls {}% and {}% of the known".format(*photos("kept at 0.95")),
+    ]
+    rows = [row for name in ("fp32", "steps") for row in bench(name)["rows"]]
+    step = next(row for row in rows if row["name"] == "fcl-step")
+    phrases += [
+        f"is {step['result']['median']:.1f}× as fast",
+        f"the {sum(row['met'] is False for row in rows)} speed targets",
+    ]
+    readme = " ".join((ROOT / "README.md").read_text("utf-8").split())
+    assert [phrase for phrase in phrases if phrase not in readme] == []

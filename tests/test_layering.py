@@ -5,7 +5,8 @@ import re
 from importlib.util import resolve_name
 
 import pytest
-from helpers import ROOT
+from fastcore.nbio import read_nb
+from helpers import NOTEBOOKS, ROOT
 
 import vitcl
 
@@ -68,3 +69,13 @@ def test_a_module_imports_only_from_its_own_folder_and_earlier_ones():
     assert {path.parts[1] for path in files if len(path.parts) > 2} <= set(LAYERS)
     found = {str(path): upward((ROOT / path).read_text("utf-8"), ".".join(path.parent.parts)) for path in files}
     assert len(found) > 100 and {name: names for name, names in found.items() if names} == {}
+
+
+def test_a_folders_pages_are_numbered_without_gaps_and_need_no_later_one():
+    pages = [path for path in NOTEBOOKS if path.name[0].isdigit()]
+    code = {path: "\n".join(cell.source for cell in read_nb(path).cells if cell.cell_type == "code") for path in pages}
+    homes = {found[1]: path for path in pages if (found := re.search(r"default_exp (\S+)", code[path]))}
+    for path in pages:
+        assert int(path.name[:2]) == 1 + sum(other.parent == path.parent and other < path for other in pages), path
+        needed = [homes[name] for name in re.findall(r"from vitcl\.(\S+) import", code[path]) if name in homes]
+        assert [other.name for other in needed if other.parent == path.parent and other > path] == [], path

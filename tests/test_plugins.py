@@ -16,11 +16,8 @@ from vitcl.methods.method import METHODS
 SHRINK = """
 import torch, vitcl
 
-class ShrinkSettings(vitcl.FromScratch.schema()):
-    shrink: float = vitcl.setting(0.5, "How much the logits are penalised.", ge=0)
-
 class Shrink(vitcl.FromScratch, name="shrink"):
-    settings: ShrinkSettings
+    shrink: float = vitcl.setting(0.5, "How much the logits are penalised.", ge=0)
 
     def loss(self, task):
         def terms(batch):

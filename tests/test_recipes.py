@@ -1,47 +1,46 @@
-"""Recipes give the settings that were recorded, refuse mistakes, and say where each value came from."""
+"""Recipes give the values that their files say, refuse mistakes, and say where each value came from."""
 
-import gzip
-import json
 import re
 from pathlib import Path
 
 import pytest
+import yaml
 from fastcore.nbio import read_nb
-from helpers import EVERY_METHOD, FIXTURES, NOTEBOOKS
+from helpers import EVERY_METHOD, NOTEBOOKS
 
 import vitcl
 from vitcl.book.recipes import show_recipe
-from vitcl.config import parse_pairs
 from vitcl.methods.method import METHODS
 from vitcl.methods.recipes import RECIPES
 from vitcl.runs.experiment import resolve_run, run_schema
+from vitcl.settings import spell
 
-RECORDED = json.loads(gzip.decompress((FIXTURES / "resolved_settings.json.gz").read_bytes()))
+
+def rules_in(file, inherited=()):
+    recipe = yaml.load((RECIPES / file).read_text("utf-8"), yaml.BaseLoader)
+    above = [rule for other in recipe["include"] for rule in rules_in(other)] if "include" in recipe else inherited
+    return [*above, *recipe.get("rules", ())]
 
 
-@pytest.mark.parametrize("name", RECORDED)
-def test_every_method_resolves_as_it_was_recorded(name):
-    class Plain(vitcl.FromScratch, name="from-scratch"):
-        pass
-
-    def resolved(given):
-        try:
-            settings = resolve_run({"method": name} | given).settings if "data" in given else schema.resolve(given)
-        except vitcl.SettingsError:
-            return None
-        return settings.in_effect()
-
-    schema = METHODS[name].schema()
-    assert sum(map(bool, RECORDED[name].values())) >= 20
-    for words, recorded in RECORDED[name].items():
-        found = resolved(parse_pairs(words.split()))
-        assert (found and {key: found.get(key) for key in recorded or found}) == recorded, words
+@pytest.mark.parametrize("scale", ["small", "paper"])
+@pytest.mark.parametrize("data", ["digits", "cifar100", "imagenet100"])
+@pytest.mark.parametrize("name", EVERY_METHOD)
+def test_a_run_has_the_values_of_the_recipes_files_read_the_slow_way(name, data, scale):
+    given = {"method": name, "scale": scale, "data": data}
+    found = resolve_run(given).settings
+    rules = rules_in("shared/benchmarks.yaml", rules_in(f"{name}.yaml"))
+    wanted = {}
+    for rule in sorted(rules, key=lambda rule: len(rule.get("when", ()))):
+        when = {key: [one] if isinstance(one, str) else one for key, one in rule.get("when", {}).items()}
+        if all(spell(getattr(found, key, None)) in values for key, values in when.items()):
+            wanted |= rule["set"]
+    assert wanted and found == resolve_run(wanted | given, drop_unused=True).settings
 
 
 def test_each_method_has_a_recipe_and_every_recipe_is_used():
     assert {path.stem for path in RECIPES.glob("*.yaml")} == set(EVERY_METHOD)
     assert all(METHODS[name]._recipe in (f"{name}.yaml", None) for name in EVERY_METHOD)
-    used = {rule.file for name in EVERY_METHOD for rule in run_schema(METHODS[name])._rules()}
+    used = {rule.file for name in EVERY_METHOD for rule in run_schema(METHODS[name])._rules}
     with_rules = {path for path in RECIPES.rglob("*.yaml") if "rules:" in path.read_text("utf-8")}
     assert used == {f"recipes/{path.relative_to(RECIPES).as_posix()}" for path in with_rules}
 
@@ -114,13 +113,13 @@ def test_more_conditions_win_and_then_the_later_rule():
 
 
 def test_a_subclass_that_declares_a_setting_again_gets_its_own_default():
-    class Settings(vitcl.ReplaySettings):
-        backbone: str = vitcl.setting("convit", "The network.")
+    class Mine(vitcl.Replay):
+        backbone_: str = vitcl.setting("convit", "The network.")
         epochs: int = vitcl.setting(3, "Passes.")
 
-    small, paper = Settings.resolve({}), Settings.resolve({"scale": "paper"})
+    small, paper = Mine.schema().resolve({}), Mine.schema().resolve({"scale": "paper"})
     assert (small.backbone, small.epochs, paper.backbone, paper.epochs) == ("convit", 3, "convit", 160)
-    assert vitcl.ReplaySettings().backbone == "resnet32"
+    assert vitcl.Replay.schema().resolve({}).backbone == "resnet32"
 
 
 def test_the_settings_command_says_where_each_value_came_from(cli):

@@ -1,24 +1,38 @@
-"""Lower bounds below which vitcl is known to fail. `make test-lowest` tries the bounds themselves."""
+"""What the package imports is what it requires. `make test-lowest` tries the lower bounds themselves."""
 
-import re
+import ast
+import sys
+from configparser import ConfigParser
+from importlib.metadata import packages_distributions, version
 
-import pytest
 from helpers import ROOT
-from packaging.version import Version
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
-FLOORS = {
-    "typer": "0.19",  # options of a Literal type
-    "pyarrow": "18",
-    "pandas": "2.2.2",  # the first for NumPy 2
-    "openpyxl": "3.1.5",  # what pandas 3 asks for
-    "onnxscript": "0.6",  # what torch 2.11 exports with
-    "safetensors": "0.6.2",
-    "tqdm": "4.66.3",  # what datasets asks for
-    "ipykernel": "6.29.5",  # 6.29.0 prints debugger warnings with every report
+(CONFIG := ConfigParser()).read(ROOT / "settings.ini")
+LISTS = [
+    text for key, text in CONFIG["DEFAULT"].items() if key.endswith("requirements") and key[:3] not in ("dev", "lab")
+]
+REQUIRED = {canonicalize_name(one.name): one for text in LISTS for one in map(Requirement, text.split())}
+BROUGHT_ALONG = {
+    "nbformat": "papermill",
+    "nbclient": "papermill",
+    "jupyter-client": "ipykernel",
+    "traitlets": "ipykernel",
+    "ipython": "ipykernel",
 }
 
 
-@pytest.mark.parametrize("name", FLOORS)
-def test_a_lower_bound_is_not_below_a_known_floor(name):
-    bounds = dict(re.findall(r"^ +([\w.-]+)>=(\S+)$", (ROOT / "settings.ini").read_text("utf-8"), re.MULTILINE))
-    assert Version(bounds[name]) >= Version(FLOORS[name])
+def test_every_library_that_the_wheel_imports_is_required():
+    files = [file for file in (ROOT / "vitcl").rglob("*.py") if "book" not in file.parts]
+    nodes = [node for file in files for node in ast.walk(ast.parse(file.read_text("utf-8")))]
+    modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    modules += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
+    tops, homes = {name.partition(".")[0] for name in modules} - {"vitcl"}, packages_distributions()
+    needed = {canonicalize_name(homes[top][0]) for top in tops - sys.stdlib_module_names}
+    assert len(needed) > 15 and {BROUGHT_ALONG.get(name, name) for name in needed} - REQUIRED.keys() == set()
+    assert "unittest" not in tops
+
+
+def test_the_tests_run_on_versions_that_the_requirements_allow():
+    assert [str(one) for name, one in REQUIRED.items() if not one.specifier.contains(version(name), True)] == []

@@ -35,7 +35,7 @@ def test_the_default_command(tmp_path):
     (folder,) = (tmp_path / "runs").iterdir()
     results = json.loads((folder / "results.json").read_text())
 
-    assert results["format"] == 2 and results["tasks"] == [["0", "1"], ["2", "3"], ["4", "5"], ["6", "7"], ["8", "9"]]
+    assert results["format"] == 3 and results["tasks"] == [["0", "1"], ["2", "3"], ["4", "5"], ["6", "7"], ["8", "9"]]
     assert results["class_il"]["last"] >= 90 and max(results["memory"]) <= 200
     assert (results["settings"]["method"], results["settings"]["attention"]) == ("icarl", "lpa")
     assert set(results["task_il"]) == {"matrix", "curve", "last", "avg", "forgetting"}

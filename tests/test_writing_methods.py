@@ -54,9 +54,6 @@ def test_no_hook_is_ignored(name, digits):
         def schedule(self, task):
             return replace(super().schedule(task), epochs=1, lr=0.0123, warmup_epochs=0, decay="constant")
 
-        def cost(self, task):
-            return 7
-
         def main_stage(self, task):
             stages.append(replace(super().main_stage(task), name="marked"))
             return stages[-1]
@@ -75,33 +72,36 @@ def test_no_hook_is_ignored(name, digits):
         (1, 0.0123, True),
         (2, 0.0123, True),
     ]
-    assert [(stage.rows.labels.bincount().max(), stage.cost) for stage in stages] == [(3, 7), (3, 7)]
+    assert [stage.rows.labels.bincount().max() for stage in stages] == [3, 3]
     assert remembered == ([0, 1] if issubclass(Marked, vitcl.Replay) else [])
 
 
-def test_subclasses_in_the_released_style_run_with_their_own_workload(digits, monkeypatch):
-    class Settings(vitcl.ReplaySettings):
+def test_a_class_of_settings_in_an_annotation_is_refused_and_not_ignored():
+    with pytest.raises(vitcl.SettingsError, match="in its class body"):
+
+        class Annotated(vitcl.Replay):
+            settings: vitcl.Replay.schema()
+
+
+def test_a_subclass_runs_with_its_own_workload(digits, monkeypatch):
+    class Longer(vitcl.Replay, name="longer"):
         extra_epochs: int = vitcl.setting(2, "Epochs on the memory.", ge=1)
-
-    class Older(vitcl.Replay, name="older"):
-        settings: Settings
-
-        def cost(self, task):
-            return super().cost(task) + 0.5
 
         def learn(self, task):
             yield from super().learn(task)
             schedule = self.schedule(task).constant(self.settings.extra_epochs, 1e-3)
-            yield self.stage("more", self.exemplars(task.images.classes), self.loss(task), [self.head], schedule, 0.25)
+            yield self.stage(
+                "more", self.exemplars(task.images.classes), self.loss(task), [self.head], schedule, cost=0.25
+            )
 
         def workload(self, task):
             return super().workload(task) + 8 * self.settings.extra_epochs * 0.25
 
     totals, events, enter = [], [], Progress.__enter__
     monkeypatch.setattr(Progress, "__enter__", lambda bar: totals.append(bar.total) or enter(bar))
-    tiny_run(method=Older, backbone="convit", memory=8, extra_epochs=3, callbacks=[events.append])
+    tiny_run(method=Longer, backbone="convit", memory=8, extra_epochs=3, callbacks=[events.append])
     assert totals == [sum(event.work for event in events if isinstance(event, vitcl.StepDone))]
-    assert totals == [(24 + 24 + 2 * 8) * 2 * 1.5 + 2 * 8 * 3 * 0.25]
+    assert totals == [(24 + 24 + 2 * 8) * 2 + 2 * 8 * 3 * 0.25]
 
 
 class Pixels(vitcl.Method):

@@ -14,8 +14,8 @@ from ..methods.recipes import RECIPES
 from ..settings import spell
 
 # %% ../../nbs/book/09_recipes.ipynb #930921a2
-def show_recipe(name: str, included: bool = True) -> Markdown:
-    """The recipe of a method, or a shared one, for a page two folders below `nbs`."""
+def show_recipe(name: str, included: bool = True, top: str = "../..") -> Markdown:
+    """The recipe of a method, or a shared one. `top` leads from the page to `nbs`."""
     file = f"recipes/{name}.yaml"
     parts = [f"[`{file}`](../..{file}):", f"```yaml\n{(RECIPES / f'{name}.yaml').read_text('utf-8')}```"]
     rules, rows = METHODS[name].schema()._rules if included and name in METHODS else [], []

@@ -28,7 +28,7 @@ def cache_command(
     --clear also deletes what the cache has noted about image files, their names included.
     """
     from vitcl.data.file_index import forget_files
-    from vitcl.system.files import size_limit
+    from vitcl.system.files import size_limit, writing
     from vitcl.training import cache
 
     shelves = {shelf.name: shelf for shelf in cache.summarize_cache()}
@@ -40,6 +40,9 @@ def cache_command(
         for shelf in chosen:
             cache.clear_shelf(shelf.name)
         forget_files()
+        if not names:
+            with writing(cache.features_file()):
+                cache.features_file().unlink(missing_ok=True)
         return print(f"Cleared {total}.")
     if chosen:
         print(f"{'ID':16}  {'images':>9}  {'size':>9}  {'last used':10}  features of")
