@@ -101,7 +101,7 @@ def read_config(path: Path) -> dict[str, Any]:
 # %% ../nbs/02_config.ipynb #fa41a2dd
 def parse_list(text: str) -> list[Any] | None:
     """The items of `text`, if it is written like [a,b] or like a Python tuple."""
-    text = re.sub(r"^\((.*)\)$", r"[\1]", text.strip())
+    text = re.sub(r"^\((.*,.*)\)$", r"[\1]", text.strip())
     try:
         with suppress(yaml.YAMLError):
             if text.startswith("[") and text.endswith("]") and isinstance(items := yaml.load(text, _TextLoader), list):

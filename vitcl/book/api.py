@@ -68,7 +68,7 @@ def entry(thing: Any, private: Collection[str] = ()) -> str:
         parts.append(f"```python\n{_signature(name, starts[0])}\n```")
     parents = [base.__name__ for base in getattr(thing, "__mro__", ())[1:] if base.__name__ in vitcl.__all__]
     extends = f"It extends [{parents[0]}](#{parents[0].lower()}). " if parents else ""
-    parts.append(f"{inspect.cleandoc(thing.__doc__)} {extends}[Source](..{chapter_of(thing)}).")
+    parts.append(f"{inspect.cleandoc(thing.__doc__)} {extends}[Source](../{chapter_of(thing)}).")
     if inspect.isclass(thing) and not issubclass(thing, Settings):
         parts.append("\n".join(_members(thing, private)))
     return "\n\n".join(parts).strip()

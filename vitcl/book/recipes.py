@@ -17,14 +17,14 @@ from ..settings import spell
 def show_recipe(name: str, included: bool = True, top: str = "../..") -> Markdown:
     """The recipe of a method, or a shared one. `top` leads from the page to `nbs`."""
     file = f"recipes/{name}.yaml"
-    parts = [f"[`{file}`](../..{file}):", f"```yaml\n{(RECIPES / f'{name}.yaml').read_text('utf-8')}```"]
+    parts = [f"[`{file}`]({top}/{file}):", f"```yaml\n{(RECIPES / f'{name}.yaml').read_text('utf-8')}```"]
     rules, rows = METHODS[name].schema()._rules if included and name in METHODS else [], []
     for at, rule in enumerate(rules):
         replaced = {key for later in rules[at + 1 :] if later.when == rule.when for key in later.values}
         values = " ".join(f"`{key}={spell(value)}`" for key, value in rule.values.items() if key not in replaced)
         when = " ".join(f"`{key}={'` or `'.join(wanted)}`" for key, wanted in rule.when.items())
         if values and rule.file != file:
-            rows.append([when or "always", values, f"[{rule.source}](../..{rule.file})"])
+            rows.append([when or "always", values, f"[{rule.source}]({top}/{rule.file})"])
     if rows:
         parts += ["The files that it includes set these values:", markdown_table([["when", "values", "source"], *rows])]
     return Markdown("\n\n".join(parts))
