@@ -336,7 +336,7 @@ def csv(header, rows=ROWS, more=None):
             {
                 "a.json": json.dumps(
                     [
-                        {"id": row[0], "data": {"image": f"/up/{row[:5]}"}, "tags": [{"choices": [row[6:]]}]}
+                        {"id": row[0], "data": {"image": f"/up/images/{row[:5]}"}, "tags": [{"choices": [row[6:]]}]}
                         for row in ROWS
                     ]
                 )

@@ -6,14 +6,14 @@
 __all__ = ['IMAGE_NAMES', 'LABEL_NAMES', 'NOT_LABELS', 'Sheet', 'squeezed', 'blank', 'naming_files', 'image_column', 'truth',
            'splits_of', 'split_column', 'Columns', 'choose_columns']
 
-# %% ../../../nbs/data/sources/07_columns.ipynb #e20c2821
+# %% ../../../nbs/data/sources/07_columns.ipynb #09fce340
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .locating import Locator
+from .locating import Locator, has_extension
 from .names import plain_split, split_in, words
 from .table import ReadingSettings, Unclear
 from ...errors import DataError, some, suggest
@@ -81,7 +81,7 @@ def blank(cell: object) -> bool:
     """Whether a cell holds nothing."""
     return cell is None or (isinstance(cell, float) and cell != cell) or (isinstance(cell, str) and not cell.strip())
 
-# %% ../../../nbs/data/sources/07_columns.ipynb #02f12bdc
+# %% ../../../nbs/data/sources/07_columns.ipynb #f3bfef7b
 IMAGE_NAMES = """path filepath imagepath file filename image img photo filepaths filenames imagename imagefile imgpath
 fname imageid""".split()
 
@@ -90,7 +90,8 @@ def naming_files(sheet: Sheet, locator: Locator) -> list[str]:
     """The columns in which most cells name an image that exists."""
     free = [name for name in sheet.plain if squeezed(name) not in (*LABEL_NAMES, *_SPLIT_NAMES)]
     found = [name for name in free if sheet.mostly(name, lambda cell: locator.find(cell, sheet.file.parent))]
-    found = [name for name in found if not sheet.mostly(name, str.isdecimal)] or found
+    named = [name for name in found if not sheet.mostly(name, str.isdecimal)]
+    found = named if named or any(sheet.mostly(name, has_extension) for name in free) else found  # numbers come last
     distinct = {name: len({*sheet.filled(name)}) for name in found} if len(found) > 1 else {}
     return [name for name in found if not distinct or 2 * distinct[name] > max(distinct.values())]
 

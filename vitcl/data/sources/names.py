@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal
 
-# %% ../../../nbs/data/sources/02_names.ipynb #78fb09e8
+# %% ../../../nbs/data/sources/02_names.ipynb #c742eb1a
 Split = Literal["train", "val", "test"]
 _SPLITS: dict[str, Split] = {
     **dict.fromkeys("train training trainval".split(), "train"),
@@ -23,8 +23,8 @@ _SPLITS: dict[str, Split] = {
     ),
 }
 _IMAGES = frozenset("image images img imgs jpegimages jpg jpgs jpeg png".split())
-_FILLERS = _IMAGES | frozenset("set data dataset split list is in for use public private partial".split())
-_JOINED = re.compile(rf"^({'|'.join(_SPLITS)})(set|data|images|list)$")
+_FILLERS = _IMAGES | frozenset("set data dataset split list files is in for use public private partial".split())
+_JOINED = re.compile(rf"^({'|'.join(_SPLITS)})(set|data|images|list|files)$")
 
 
 def words(name: str) -> list[str]:
@@ -62,15 +62,15 @@ def split_of(name: str, test_split: Sequence[str] | None) -> Split | None:
         return usual
     return "test" if is_among(name, test_split) else "val" if usual in ("val", "test") else "train"
 
-# %% ../../../nbs/data/sources/02_names.ipynb #960917a8
+# %% ../../../nbs/data/sources/02_names.ipynb #aec4d5fc
 _KINDS = {
     "images": " ".join(_IMAGES),
     "by-product": """annotation annotations labels masks segmentation segmentations segmentationclass
         segmentationobject trimaps groundtruth thumbnails thumbs output outputs results runs logs checkpoints""",
     "no label": """unlabeled unlabelled nolabel nolabels notlabeled notlabelled untagged unsorted unassigned
-        unannotated uncategorized uncategorised unclassified tolabel tosort noclass""",
+        unannotated uncategorized uncategorised unclassified tolabel tosort noclass needslabel needslabels""",
     "doubtful": """trash unknown todo delete deleted deleteditems deletedfiles todelete recentlydeleted
-        recyclebin discarded duplicates""",
+        recyclebin bin papierkorb corbeille papelera cestino discarded duplicates""",
     "container": "data dataset datasets photos pictures pics raw all files archive download downloads",
     "occasion": " ".join((*calendar.month_name, *calendar.month_abbr, *calendar.day_name, "dcim")).lower(),
 }
@@ -85,7 +85,9 @@ def kind_of(name: str) -> str | None:
     joined, dated = "".join(words(name)), re.match(r"(19|20)\d\d(\d{4})?(\D|$)|\d\d?[-._]\d\d?[-._]\d{2,4}$", name)
     if name[-1:].isdigit() and (joined in ("batch", "shard", "chunk", "fold", "split") or _IMAGES & {*words(name)}):
         return "images"
-    if re.fullmatch(r"[#@$_~.]+(recycle|trash|deleted|unknown)\W*\w*", name.lower()):
+    if re.fullmatch(r"[#@$_~.]+[\w-]*(recycle|trash|deleted|unknown|snapshot)\W*\w*", name.lower()):
+        return "no label"
+    if _KIND_OF.get("".join(word for word in words(name) if word not in (*_IMAGES, "data", "photos"))) == "no label":
         return "no label"
     return "occasion" if dated or (joined in _NUMBERED and re.search(r"\d", name)) else _KIND_OF.get(joined)
 

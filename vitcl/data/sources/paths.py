@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Place']
 
-# %% ../../../nbs/data/sources/14_paths.ipynb #e9df0d86
+# %% ../../../nbs/data/sources/14_paths.ipynb #dd093d8d
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -61,7 +62,7 @@ def _alone(listed: Table, root: Folder) -> Table:
     listed.leave_out(_UNLISTED, (image for image in root.images if image not in files))
     return listed
 
-# %% ../../../nbs/data/sources/14_paths.ipynb #60456038
+# %% ../../../nbs/data/sources/14_paths.ipynb #9f6d91e5
 def _sizes(sheets: list[Sheet], locator: Locator, images: int) -> dict[Sheet, int]:
     """The sheets that do not match the images by chance, with their numbers of rows."""
     sizes = {}
@@ -85,6 +86,25 @@ def _listed(root: Folder, sheets: list[Sheet], settings: ReadingSettings, locato
         raise
 
 
+def _require_one_division(sheets: list[Sheet], classes: set[str], settings: ReadingSettings) -> None:
+    """Raise if plain lists divide the images in several folds, or into groups that are neither splits nor folders."""
+    lists = {one: set(one.filled(one.plain[0])) for one in sheets if len(one.plain) == 1}
+    folds: dict[str, set[str]] = {}
+    for sheet in (one for one in lists if one.split):
+        folds.setdefault(re.sub(r"\D", "", sheet.split or ""), set()).update(lists[sheet])
+    if len(folds) > 1 and "" not in folds and set.intersection(*folds.values()) and not settings._ignores_splits:
+        others = ([one.file.name for one in lists if re.sub(r"\D", "", one.split or "") != fold] for fold in folds)
+        raise Unclear(f"The lists divide the images in {len(folds)} ways.", [*map(settings._excluding, others)][:3])
+    groups = [one for one in lists if not one.split and one.file.stem not in classes]
+    groups = [one for one in groups if one.file.parent == groups[0].file.parent]
+    if len(groups) > 1 and not set.intersection(*map(lists.__getitem__, groups)) and not settings.test_split:
+        names = dict.fromkeys(one.file.name for one in groups)
+        problem = (
+            f"vitcl does not know what the lists in {some(names)} mean. If they are classes, make one table of them."
+        )
+        raise Unclear(problem, [*({"test_split": one.file.stem} for one in groups[:3]), settings._excluding(names)])
+
+
 def _read_tree(
     root: Folder, sheets: list[Sheet], settings: ReadingSettings, locator: Locator, known: Sequence[str]
 ) -> Table:
@@ -105,22 +125,24 @@ def _read_tree(
     if unclear:
         raise unclear
     sheets = list(sizes := _sizes(sheets, locator, len(table.rows)))
+    _require_one_division(sheets, classes, settings)
     if stated:
         return _together(table, read_sheets(sheets, settings, locator, labels=False), {})
     listed = _listed(root, sheets, settings, locator, guess=2 * sum(sizes.values()) > len(table.rows))
     if (names := _agreement(listed, folders)) is None:
         columns = {name for sheet in sheets for name in sheet.plain if f"labels in '{name}'" in listed.layout}
         options = [*({"label_column": name} for name in columns), {"levels": "any"}, {"folders_are_classes": "true"}]
+        options += [{"split_column": name} for name in columns if {row.label for row in listed.rows} <= {*"0123"}]
         raise Unclear(f"The folders {some(sorted(classes), 4)} disagree with {listed.layout}.", options)
     return _together(table, listed, names)
 
-# %% ../../../nbs/data/sources/14_paths.ipynb #c2e2e128
+# %% ../../../nbs/data/sources/14_paths.ipynb #b0c2db17
 class Place:
     """A folder or a table file, which can be read with any settings."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.locator = path, Locator(lambda: self.tree)
-        if not path.is_dir() and path.suffix.lower() not in TABLE_SUFFIXES:
+        if not path.is_dir() and (path.suffix.lower() or ".") not in TABLE_SUFFIXES:
             raise DataError(
                 f"{path} is a single file. Give a folder of class folders, an archive, or a table of labels."
             )

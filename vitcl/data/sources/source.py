@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['IN_MEMORY', 'Source', 'essence', 'settle_twins', 'check_labels', 'assign_splits', 'check_table']
 
-# %% ../../../nbs/data/sources/03_source.ipynb #fd6b9c40
+# %% ../../../nbs/data/sources/03_source.ipynb #04f2bfef
 import re
 import unicodedata
 from collections import Counter
@@ -17,7 +17,7 @@ import numpy as np
 
 from ..image_files import as_given
 from ..imageset import ImageSet, natural
-from .names import Split, is_among, split_of
+from .names import Split, is_among, split_in, split_of
 from .table import ReadingSettings, Reason, Row, Table, Unclear, counted
 from ...errors import DataError, some
 
@@ -86,7 +86,7 @@ class Source:
             notes.append(f"The {counted(unused, 'validation image')} will not be used, as there are test images.")
         return notes
 
-# %% ../../../nbs/data/sources/03_source.ipynb #61da9dc8
+# %% ../../../nbs/data/sources/03_source.ipynb #c516fd5a
 def essence(label: str) -> str:
     visible = "".join(char for char in label if char.isspace() or unicodedata.category(char) not in ("Cc", "Cf"))
     text = unicodedata.normalize("NFKC", visible).casefold().strip().removesuffix(".")
@@ -95,7 +95,7 @@ def essence(label: str) -> str:
     return re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", text)
 
 
-_NOT_A_LABEL = re.compile(r"#(N/A|NV|[A-Z/0]+[!?])|<NA>|[Nn]/[Aa]|NaN|nan|NULL|null|Err:\d+")
+_NOT_A_LABEL = re.compile(r"#(N/A|NV|[A-Z/0]+[!?])|<NA>|[Nn]/[Aa]|NaN|nan|NULL|null|Err:\d+|\?+|TODO|TBD")
 
 
 def _is_a_list(label: str, essences: set[str]) -> bool:
@@ -103,7 +103,15 @@ def _is_a_list(label: str, essences: set[str]) -> bool:
     joined = (len(parts) > 1 and bool(parts & essences)) or (len(words) > 1 and words <= essences)
     return joined or bool(re.fullmatch(r"\[.*\]|\(.*,.*\)|\{.*\}", label))
 
-# %% ../../../nbs/data/sources/03_source.ipynb #d5db6155
+# %% ../../../nbs/data/sources/03_source.ipynb #8468ac4b
+def _tag_lists(labels: Sequence[str]) -> list[str]:
+    """The labels that add words to another one, if there are more labels than words to make them of."""
+    bags = {frozenset(label.split()): label for label in labels}
+    if len(bags) <= len({word for bag in bags for word in bag}):
+        return []
+    return [label for bag, label in bags.items() if any(bag - {word} in bags for word in bag)]
+
+
 def settle_twins(twins: Sequence[Sequence[str]], choice: str, refuse: bool) -> tuple[dict[str, str], list[str]]:
     """The labels to rename in each family of `twins`, and a note. `choice` is check or merge."""
     shown = some(" and ".join(map(repr, family)) for family in twins)
@@ -130,17 +138,33 @@ def check_labels(table: Table, choice: str, known: Sequence[str] = ()) -> tuple[
     twins = [family for family in families.values() if len(family) > 1 and not old.issuperset(family)]
 
     notes, new = [], [label for label in counts if label not in old]
-    if odd := [label for label in new if _NOT_A_LABEL.fullmatch(label) or _is_a_list(label, essences)]:
+    if odd := [label for label in new if _NOT_A_LABEL.fullmatch(label) or _is_a_list(label, essences)] or _tag_lists(
+        new
+    ):
         notes.append(f"These labels look like missing values or lists, not classes: {some(map(repr, odd))}.")
         if table.typed:
             raise Unclear(f"{notes[0]} Give each image one label.", [{"labels": "verbatim"}])
     renamed, more = settle_twins(twins, choice, refuse=table.typed)
     return {label: name for label, name in renamed.items() if label not in old}, notes + more
 
-# %% ../../../nbs/data/sources/03_source.ipynb #34170da9
+# %% ../../../nbs/data/sources/03_source.ipynb #9ae7e955
+def _splits_in_names(rows: Sequence[Row]) -> list[tuple[Path, str]]:
+    """The splits of files that are all named as `train_1.jpg` and `test_1.jpg` are, unless those are their classes."""
+    marks = []
+    for file, label, _ in rows:
+        if not isinstance(file, Path) or not (split := split_in(file.stem)[0]) or split_in(label or "")[0]:
+            return []
+        marks.append((file, str(split)))
+    return marks if {split == "train" for _, split in marks} == {True, False} else []
+
+
 def assign_splits(table: Table, settings: ReadingSettings) -> list[Split]:
     """What each row is for."""
     marks = [*table.marks, *((row.picture, row.split) for row in table.rows)]
+    if {name for _, name in marks} == {"train"} and (named := _splits_in_names(table.rows)):
+        table.used.add("split_column")
+        if not settings._ignores_splits:
+            marks, table.layout = marks + named, f"{table.layout}, split by the files' names"
     sizes, given = Counter(name for _, name in marks), settings.test_split
     if given and any(is_among(name, given) for name in sizes):
         table.used.add("test_split")
@@ -156,7 +180,7 @@ def assign_splits(table: Table, settings: ReadingSettings) -> list[Split]:
     held = {file: meaning[name] for file, name in ranked if isinstance(file, Path)}
     return [held[row.picture] if isinstance(row.picture, Path) else meaning[row.split] for row in table.rows]
 
-# %% ../../../nbs/data/sources/03_source.ipynb #ceb97430
+# %% ../../../nbs/data/sources/03_source.ipynb #76e6e867
 def _image_set(rows: Sequence[Row], order: Sequence[str], declared: bool) -> ImageSet:
     present = {str(row.label) for row in rows}
     listed = [name for name in order if declared or name in present]
@@ -180,6 +204,12 @@ def check_table(table: Table, name: str, settings: ReadingSettings, known: Seque
     if not any(splits.values()):
         raise DataError(f"Found no {'labelled ' if table.rows else ''}images in {name}, read as {table.layout}.")
 
+    trained, tested = (
+        {str(row.label).isdecimal() for row in splits[one]} for one in ("train", "test" if splits["test"] else "val")
+    )
+    if trained == {False} and tested == {True} and not any(map(str.isdecimal, known)):
+        problem = "The training images' classes have names, but the test images' have only numbers"
+        raise DataError(f"{problem} ({table.layout}). Write the names in that table, or leave it out with exclude.")
     order = list(dict.fromkeys(renamed.get(label, label) for label in table.classes))
     train, validation, test = (_image_set(rows, order, table.declared) for rows in splits.values())
     return Source(

@@ -57,7 +57,7 @@ def _sheet(file: Path, lines: Sequence[Line], locator: Locator, delimiter: str =
     faults = {row: fault for row, (_, cells) in enumerate(body) if any(cells[len(names) :])}
     return Sheet(file, names, columns.__getitem__, lines=[line for line, _ in body], faults=faults)
 
-# %% ../../../nbs/data/sources/10_spreadsheets.ipynb #14402669
+# %% ../../../nbs/data/sources/10_spreadsheets.ipynb #e2a461a6
 def _text(file: Path) -> str:
     try:
         return decode_text(file.read_bytes())
@@ -67,7 +67,7 @@ def _text(file: Path) -> str:
         raise DataError(f"{file} is not UTF-8 text. Save it again as 'CSV UTF-8'.") from None
 
 
-_PATH_FIRST = re.compile(rf"(?i)(?![\da-f]+ +\S+$)(.+?(?:{'|'.join(map(re.escape, SUFFIXES))}))(?: +(.+))?")
+_PATH_FIRST = re.compile(rf"(?i)(?![\da-f-]+ +\S+$)(.+?(?:{'|'.join(map(re.escape, SUFFIXES))}))(?: +(.+))?")
 
 
 def _spaced(line: str) -> list[str]:
@@ -121,7 +121,7 @@ def _read_workbook(file: Path, locator: Locator) -> list[Sheet]:
         sheets.append(replace(_sheet(file, list(enumerate(cells, 1)), locator), split=split))
     return sheets
 
-# %% ../../../nbs/data/sources/10_spreadsheets.ipynb #bf0970dc
+# %% ../../../nbs/data/sources/10_spreadsheets.ipynb #1171709b
 def _flat(value: Any, name: str) -> dict[str, Any]:
     if isinstance(value, list) and len(value) == 1:
         return _flat(value[0], name)
@@ -145,6 +145,9 @@ def _records(value: Any, name: str, locator: Locator) -> list[dict[str, Any]]:
         isinstance(one, list) and all(map(locator.names_image, one[:1])) and isinstance(next(iter(one), ""), str)
         for one in value.values()
     )
+    columns = [one for one in value.values() if isinstance(one, list) and one and not isinstance(one[0], dict | list)]
+    if not lists and len(columns) == len(value) and len({*map(len, columns)}) == 1:
+        return [dict(zip(value, row, strict=True)) for row in zip(*columns, strict=True)]
     role = "split" if all(map(plain_split, value)) else "label"
     return [{"image": image, role: key} for key, images in value.items() for image in images] if lists else []
 
@@ -152,11 +155,8 @@ def _records(value: Any, name: str, locator: Locator) -> list[dict[str, Any]]:
 def _read_json(file: Path, locator: Locator) -> list[Sheet]:
     try:
         text = _text(file)
-        value = (
-            json.loads(text)
-            if file.suffix.lower() == ".json"
-            else [*map(json.loads, filter(str.strip, text.split("\n")))]
-        )
+        by_line = file.suffix.lower() == ".jsonl" or re.search(r"\}\s*\n\s*\{", text)
+        value = [*map(json.loads, filter(str.strip, text.split("\n")))] if by_line else json.loads(text)
         members = value if isinstance(value, dict) and not _records(value, "", locator) else {file.stem: value}
         if members.keys() >= {"images", "annotations", "categories"}:
             files, names = (
@@ -189,5 +189,5 @@ def _read_json(file: Path, locator: Locator) -> list[Sheet]:
     return sheets
 
 
-SPREADSHEETS = dict.fromkeys((".csv", ".tsv", ".txt"), _read_text)
+SPREADSHEETS = dict.fromkeys((".csv", ".tsv", ".txt", ".lst", ".list", ".flist", ""), _read_text)
 SPREADSHEETS |= {".xlsx": _read_workbook, ".json": _read_json, ".jsonl": _read_json}

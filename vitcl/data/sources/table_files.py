@@ -5,22 +5,22 @@
 # %% auto #0
 __all__ = ['COLUMNAR', 'TABLE_SUFFIXES', 'sheets_in', 'is_about_images', 'find_sheets']
 
-# %% ../../../nbs/data/sources/12_table_files.ipynb #ee62dcb1
+# %% ../../../nbs/data/sources/12_table_files.ipynb #1e73037c
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from .columns import NOT_LABELS, Sheet, naming_files
-from .locating import Locator
+from .locating import Locator, has_extension
 from .names import plain_split, split_in, words
 from .spreadsheets import SPREADSHEETS
 from .walking import Folder
 from ...errors import DataError, some
 
-# %% ../../../nbs/data/sources/12_table_files.ipynb #2cd8fbf9
+# %% ../../../nbs/data/sources/12_table_files.ipynb #6404c7ab
 COLUMNAR = (".parquet", ".arrow")
-_UNREAD = (".xls", ".ods", ".numbers", ".mat", ".xml", ".yaml", ".yml")
+_UNREAD = (".xls", ".ods", ".numbers", ".mat", ".xml", ".yaml", ".yml", ".manifest")
 _CREDITS = {*NOT_LABELS, "submission"} - {"text", "model", "at"}
 TABLE_SUFFIXES = (*SPREADSHEETS, *COLUMNAR, *_UNREAD)
 
@@ -40,17 +40,23 @@ def is_about_images(sheet: Sheet, locator: Locator) -> bool:
     """Whether a sheet holds images or names some, and is not a file of predictions."""
     return sheet.names[:3] != ["path", "label", "score"] and bool(sheet.embedded or naming_files(sheet, locator))
 
-# %% ../../../nbs/data/sources/12_table_files.ipynb #87b95dec
+# %% ../../../nbs/data/sources/12_table_files.ipynb #f75d0540
 def _names_images(file: Path, locator: Locator, at_least: float) -> bool:
     with file.open("rb") as opened:
         head = opened.read(200_000).decode("latin-1")
     tokens = re.findall(r"(?m)^\d+(?=[,;\t ]\D)|[\w.-]*[A-Za-z_][\w.-]*", head)
     binary = "\0" in head and re.search("label|class|annot|meta|truth|train|test|split", file.stem.lower())
-    return bool(binary) or sum(bool(locator.find(token, file)) for token in tokens) >= at_least
+    stems = (re.sub(r"\.[A-Za-z]{3,4}$", "", token) for token in tokens)
+    at_least = 1 if plain_split(file.stem) in ("val", "test") else at_least
+    return bool(binary) or sum(bool(locator.find(stem, file)) for stem in stems) >= at_least
 
 
 def _joined(sheet: Sheet, others: Sequence[Sheet]) -> Sheet:
-    if sheet.names != ["1", "2"] or not sheet.mostly("1", str.isalnum) or sheet.mostly("2", str.isdecimal):
+    if (
+        sheet.names != ["1", "2"]
+        or not sheet.mostly("1", re.compile(r"[\w-]+").fullmatch)
+        or sheet.mostly("2", str.isdecimal)
+    ):
         return sheet
     numbers, columns = sheet.cells("1"), {"image": sheet.cells("2")}
     for other in (other for other in others if other is not sheet and other.names == sheet.names):
@@ -59,13 +65,31 @@ def _joined(sheet: Sheet, others: Sequence[Sheet]) -> Sheet:
     return replace(sheet, names=list(columns), cells=columns.__getitem__) if len(columns) > 1 else sheet
 
 
+def _lacks_images(sheet: Sheet, most: int) -> bool:
+    """Whether a sheet looks like the labels of most images, although none is here under the name that it gives."""
+    listed = [name for name in sheet.plain if sheet.mostly(name, has_extension) and len(sheet.cells(name)) >= most]
+    return bool(listed) and len(sheet.plain) > 1 and split_in(sheet.file.stem)[0] in (None, "train")
+
+
+def _by_split(sheet: Sheet) -> list[Sheet]:
+    """The sheet, or a list for each of its columns if they are all named after splits."""
+    if sheet.embedded or not all(map(plain_split, sheet.plain)):
+        return [sheet]
+    return [replace(sheet, names=[name], cells=sheet.filled, split=name, lines=()) for name in sheet.plain]
+
+
 def _candidates(folder: Folder, stems: set[str], locator: Locator) -> Iterator[Path]:
     for file in folder.others:
         aside = (
             file.name[0] in ".~" or re.match(r"cache-.*\.arrow", file.name) or {file.stem, Path(file.stem).stem} & stems
         )
-        wanted = file.suffix.lower() in TABLE_SUFFIXES and not aside and _CREDITS.isdisjoint(words(file.stem))
-        if wanted and (file.suffix != ".txt" or file.stat().st_size < 2e6 or _names_images(file, locator, 1)):
+        wanted = (
+            file.suffix.lower() in TABLE_SUFFIXES
+            and file.is_file()
+            and not aside
+            and _CREDITS.isdisjoint(words(file.stem))
+        )
+        if wanted and (file.suffix not in (".txt", "") or file.stat().st_size < 2e6 or _names_images(file, locator, 1)):
             yield file
 
 
@@ -76,14 +100,17 @@ def find_sheets(root: Folder, locator: Locator) -> tuple[list[Sheet], dict[Path,
     for folder in root.descend():
         read: list[Sheet] = []
         for file in _candidates(folder, stems, locator):
+            found = []
             try:
-                read += (found := sheets_in(file, locator))
+                read += (found := [part for sheet in sheets_in(file, locator) for part in _by_split(sheet)])
                 if not any(sheet.embedded or naming_files(sheet, locator) for sheet in found):
-                    raise DataError(f"{file} names the images, in a form that vitcl does not read as a table.")
+                    raise DataError(f"{file} names the images, but with other extensions or paths, or not as a table.")
             except DataError as error:
                 shard = file.suffix.lower() in COLUMNAR and not root.images
-                if shard or _names_images(
-                    file, locator, 1 if "UTF-8" in str(error) and file.suffix not in _UNREAD else most
+                if (
+                    shard
+                    or any(_lacks_images(sheet, most) for sheet in found)
+                    or _names_images(file, locator, 1 if "UTF-8" in str(error) and file.suffix not in _UNREAD else most)
                 ):
                     errors[file] = error
         joined = [_joined(sheet, read) for sheet in read]

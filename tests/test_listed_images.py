@@ -1,0 +1,107 @@
+"""A file that says something of the images is read, or refused by name. It is never passed over."""
+
+import json
+
+import pytest
+from trees import counts, following, read, readings, refusal, tree
+
+BIRDS, FLAT = "owl/{1,3,5}.jpg wren/{2,4,6}.jpg", "images/{1,2,3,4,5,6}.jpg"
+PLACES = "garden/{1,2,3}.jpg forest/{4,5,6}.jpg"
+ALL, TRAIN, TEST = range(1, 7), range(1, 5), (5, 6)
+WHOLE, SPLIT = "owl:3 wren:3", "owl:2 wren:2 | owl:1 wren:1"
+
+
+def lines(form, numbers=ALL):
+    return "".join(form.format(n=n, bird="owl" if n % 2 else "wren", label=1 - n % 2) + "\n" for n in numbers)
+
+
+@pytest.mark.parametrize(
+    ("images", "files"),
+    [
+        *((BIRDS, {name: lines("{bird}/{n}.jpg", TEST)}) for name in ("test.lst", "test", "testfiles.txt")),
+        (BIRDS, {"split.csv": "train,test\nowl/1.jpg,owl/5.jpg\nwren/2.jpg,wren/6.jpg\nowl/3.jpg,\nwren/4.jpg,"}),
+        (
+            "aligned/train_{1,2,3,4}.jpg aligned/test_{5,6}.jpg",
+            {"list.txt": lines("train_{n}.jpg {bird}", TRAIN) + lines("test_{n}.jpg {bird}", TEST)},
+        ),
+        ("owl/{train_1,train_3,test_5}.jpg wren/{train_2,train_4,test_6}.jpg", {}),
+        (
+            "images/owl/{1,3,5}.jpg images/wren/{2,4,6}.jpg",
+            {
+                "images.txt": lines("0a-1b-c{n} {bird}/{n}.jpg"),
+                "image_class_labels.txt": lines("0a-1b-c{n} {label}"),
+                "train_test_split.txt": lines("0a-1b-c{n} 1", TRAIN) + lines("0a-1b-c{n} 0", TEST),
+            },
+        ),
+        (
+            FLAT,
+            {
+                "a.csv": lines("TRAIN,gs://b/images/{n}.jpg,{bird}", TRAIN)
+                + lines("TEST,gs://b/images/{n}.jpg,{bird}", TEST)
+            },
+        ),
+    ],
+)
+def test_test_images_are_held_out_however_they_are_listed(images, files):
+    assert counts(read(tree(images, files))) == SPLIT
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps({"file": lines("{n}.jpg").split(), "label": lines("{bird}").split()}),
+        lines('{{"file": "{n}.jpg", "label": "{bird}"}}'),
+    ],
+)
+def test_json_may_be_columns_or_lines(text):
+    assert counts(read(tree(FLAT, {"labels.json": text}))) == WHOLE
+
+
+@pytest.mark.parametrize(
+    ("images", "name", "text"),
+    [
+        (BIRDS, "test.txt", lines("{bird}/{n}.png", TEST)),
+        (BIRDS, "test.yaml", lines("- {bird}/{n}.jpg", TEST)),
+        (PLACES, "labels.csv", "file,label\n" + lines("{n}.dcm,{bird}")),
+        (PLACES, "output.manifest", lines('{{"source-ref": "s3://b/{n}.jpg", "label": "{bird}"}}')),
+        ("train/{owl,wren}/{1,2}.JPEG val/v{1,2}.JPEG", "val.txt", "v1.JPEG 0\nv2.JPEG 1"),
+        (FLAT, "tasks.csv", "id,image,choice\n" + lines("{n},/upload/8f3a-{bird}{n}.jpg,{bird}")),
+        (PLACES, "tasks.csv", "id,image,choice\n" + lines("10{n},/upload/8f3a2b1{n}-{n}.jpg,{bird}")),
+        (PLACES, "tasks.csv", "image,choice\n" + lines("/local-files/?d=garden%2F{n}.jpg,{bird}")),
+    ],
+)
+def test_a_file_that_cannot_be_used_is_named(images, name, text):
+    assert name in refusal(tree(images, {name: text}))
+
+
+def test_folds_are_not_merged():
+    folds = {"train1": TRAIN, "test1": TEST, "train2": (5, 6), "test2": TRAIN}
+    tree(BIRDS, {f"labels/{name}.txt": lines("{bird}/{n}.jpg", numbers) for name, numbers in folds.items()})
+    assert {*map(counts, readings(refusal()).values())} == {SPLIT, "owl:1 wren:1 | owl:2 wren:2"}
+
+
+def test_lists_with_unknown_names_may_be_splits():
+    tree(BIRDS, {"prueba.txt": lines("{bird}/{n}.jpg", TEST), "uso.txt": lines("{bird}/{n}.jpg", TRAIN)})
+    assert counts(following("test_split", refusal())) == SPLIT
+
+
+def test_a_column_of_numbers_may_be_the_split():
+    tree(BIRDS, {"list_eval_partition.txt": lines("{n}.jpg 0", TRAIN) + lines("{n}.jpg 2", TEST)})
+    assert SPLIT in {*map(counts, readings(refusal()).values())}
+
+
+@pytest.mark.parametrize("folder", ["unlabeled_images", "needs_label", "#snapshot/a/owl", "@Recently-Snapshot/a/owl"])
+def test_folders_without_a_label_are_left_out(folder):
+    assert counts(read(tree(f"{BIRDS} {folder}/9.jpg"))) == WHOLE
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["owl", "owl", "wren", "wren", "?", "TODO"],
+        ["haze wood", "clear wood", "clear wood lake", "haze wood lake", "clear lake", "haze lake"],
+    ],
+)
+def test_placeholders_and_lists_of_tags_are_no_classes(labels):
+    table = "file,label\n" + "".join(f"{n}.jpg,{label}\n" for n, label in enumerate(labels, 1))
+    assert "missing values or lists" in refusal(tree(FLAT, {"labels.csv": table}))
