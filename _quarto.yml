@@ -21,17 +21,19 @@ website:
       - { section: Course, contents: "course/*.ipynb" }
       - section: Guides
         contents:
+          - guides/first_run.md
+          - guides/batches.md
+          - guides/studies.md
+          - guides/own_parts.ipynb
+          - guides/add_a_method.ipynb
+          - guides/plain_pytorch.ipynb
+          - guides/paper_scale.md
+          - guides/pretrained.md
           - guides/own_images.ipynb
           - guides/layouts.ipynb
           - guides/choosing.md
           - guides/a_year.ipynb
           - guides/serving.md
-          - guides/first_run.md
-          - guides/pretrained.md
-          - guides/batches.md
-          - guides/studies.md
-          - guides/add_a_method.ipynb
-          - guides/paper_scale.md
       - section: Methods
         contents:
           - { section: From scratch, contents: "methods/scratch/*" }
@@ -66,7 +68,7 @@ website:
           - { section: Reports, contents: "reports/*" }
           - { section: Benchmarks, contents: "bench/*" }
           - { section: Command line, contents: "cli/*" }
-          - { section: Report notebooks, contents: "experiments/*.ipynb" }
+          - { section: Experiment notebooks, contents: "experiments/*.ipynb" }
           - { section: Making this book, contents: "book/*" }
 
 format:

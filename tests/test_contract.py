@@ -7,7 +7,7 @@ from helpers import EVERY_METHOD, FEW, RIVALS, assert_same_run, stop_at, write_c
 
 import vitcl
 from vitcl.methods.method import METHODS
-from vitcl.runs.experiment import resolve_run
+from vitcl.runs.setup import resolve_run
 
 OUTSIDE = """
 import torch, vitcl

@@ -18,7 +18,7 @@ import vitcl
 from vitcl.data import copies
 from vitcl.data.checking import identify, originals_of
 from vitcl.data.imageset import ImageSet
-from vitcl.runs.experiment import resolve_run
+from vitcl.runs.setup import resolve_run
 
 QUIET = {"report": False, "progress": False}
 COPYING = {

@@ -35,7 +35,7 @@ from vitcl.config import parse_list, parse_pairs
 from vitcl.data.sources.imagenet import standard_classes
 from vitcl.methods.method import METHODS
 from vitcl.models.checkpoints import write_toy_checkpoint
-from vitcl.runs.experiment import resolve_run
+from vitcl.runs.setup import resolve_run
 from vitcl.settings import spell
 from vitcl.studies.study_file import expand, read_study
 
@@ -288,10 +288,9 @@ def execute_without_drawing(notebook, output, parameters, **options):
     notebook = nbformat.read(notebook, 4) if isinstance(notebook, str) else notebook
     first, *cells = (cell.source for cell in notebook.cells if cell.cell_type == "code")
     exec(first, variables := {})
-    assert set(parameters) <= set(variables) or parameters.get("train") is False  # a method may bring its own settings
-    variables |= parameters
+    variables |= parameters | {"In": [first, "# Parameters\n" + "".join(f"{key} = ...\n" for key in parameters)]}
     for cell in cells:
-        code, *drawing = re.split(r"^show\(", cell, flags=re.MULTILINE)
+        code, *drawing = re.split(r"^vitcl\.show\(", cell, flags=re.MULTILINE)
         exec(code, variables)
         if drawing:
             return nbformat.v4.new_notebook()

@@ -15,7 +15,7 @@ from torch import nn
 from vitcl.layers.tab import TAB
 from vitcl.models.backbone import Backbone
 from vitcl.models.checkpoints import write_toy_checkpoint
-from vitcl.models.fcl_vit import TwoPhase
+from vitcl.models.fcl_vit import CachedTwoPhase
 from vitcl.models.penalty import evidence_loss
 from vitcl.models.ridge import RandomRidge, RidgeSettings
 from vitcl.retention.ewc import EWC, fisher_information
@@ -29,7 +29,7 @@ def two_phase(folder, **architecture):
     (folder / "config.json").write_text(json.dumps(config))
     tensors = timm.create_model(config["architecture"], num_classes=0, **config["model_args"]).state_dict()
     save_file({name: x + 0.1 * torch.randn_like(x) for name, x in tensors.items()}, folder / "model.safetensors")
-    return TwoPhase(Backbone.open(str(folder)), dropout=0.5)
+    return CachedTwoPhase(Backbone.open(str(folder)), dropout=0.5)
 
 
 @given(st.integers(1, 4), st.integers(1, 5), st.integers(1, 7), st.integers(1, 7))

@@ -13,7 +13,7 @@ from PIL import Image
 import vitcl
 from vitcl.learner.novelty import Novelty
 from vitcl.models.resnet import ResNet
-from vitcl.runs.experiment import resolve_run
+from vitcl.runs.setup import resolve_run
 
 EXPECTED = {folder: json.loads((folder / "expected.json").read_text()) for folder in sorted(FIXTURES.glob("format-*"))}
 every_format = pytest.mark.parametrize("saved", EXPECTED, ids=lambda folder: folder.name)

@@ -15,7 +15,7 @@ import vitcl
 from vitcl.methods.scoring import all_scores
 from vitcl.models import backbone
 from vitcl.models.checkpoints import write_toy_checkpoint
-from vitcl.runs.experiment import resolve_run
+from vitcl.runs.setup import resolve_run
 from vitcl.training.cache import summarize_cache
 
 VARIANTS = {
@@ -253,7 +253,7 @@ def test_the_task_free_prediction_leaves_the_papers_training_alone(taught, digit
 
 
 def test_the_papers_scale():
-    from vitcl.runs.experiment import resolve_run
+    from vitcl.runs.setup import resolve_run
 
     paper = resolve_run({"method": "fcl-vit", "scale": "paper"}).settings.in_effect()
     expected = {"backbone": "google/vit-base-patch16-224", "image_size": None, "epochs": 100, "batch_size": 128}

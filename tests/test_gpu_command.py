@@ -10,7 +10,7 @@ import torch
 from helpers import EVERY_METHOD, ROOT
 
 from vitcl.book import gpu
-from vitcl.runs.experiment import resolve_run
+from vitcl.runs.setup import resolve_run
 from vitcl.studies.speeds import GPU_FINDINGS, speed_key
 
 

@@ -10,7 +10,7 @@ from helpers import TINY_RUN, lesson, pairs, tiny_learner
 
 from vitcl.data.augmentation import epoch_order
 from vitcl.methods.method import next_task
-from vitcl.runs.experiment import resolve_run
+from vitcl.runs.setup import resolve_run
 
 ALIASES = "[&a0 [x,x]," + ",".join(f"&a{n + 1} [*a{n},*a{n}]" for n in range(40)) + "]"
 REFUSED = [

@@ -4,7 +4,6 @@ import io
 from pathlib import Path
 
 import pytest
-import timm
 import torch
 import torch.nn.functional as F
 from device import DEVICE, pretending
@@ -14,7 +13,6 @@ from torch import nn
 
 import vitcl
 from vitcl.layers.lpa import LocalityPreservedAttention, positional_channels
-from vitcl.layers.tab import TAB
 from vitcl.retention.ewc import EWC
 from vitcl.system.devices import DeviceSettings, Runtime
 from vitcl.training.optimizers import build_optimizers
@@ -67,11 +65,6 @@ def test_ewc_takes_fisher_information_of_a_part_of_its_module_or_of_more():
     for fisher, total in (({"bias": whole["bias"]}, 2), (whole | {"head": torch.ones(5)}, 8)):
         (ewc := EWC()).consolidate(nn.Linear(3, 2), fisher)
         assert ewc.fisher.sum() == total
-
-
-def test_a_tab_refuses_a_block_that_it_would_compute_wrongly():
-    with pytest.raises(ValueError, match=r"only qkv and proj.*q_norm"):
-        TAB(timm.models.vision_transformer.Block(16, 4, qk_norm=True))
 
 
 def test_predict_reads_open_files(digits):

@@ -12,7 +12,7 @@ import vitcl
 from vitcl.book.recipes import show_recipe
 from vitcl.methods.method import METHODS
 from vitcl.methods.recipes import RECIPES
-from vitcl.runs.experiment import resolve_run, run_schema
+from vitcl.runs.setup import resolve_run, run_schema
 from vitcl.settings import spell
 
 

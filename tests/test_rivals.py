@@ -10,7 +10,7 @@ from helpers import FEW, first_stage, lesson
 
 import vitcl
 from vitcl.models.resnet import ResNet
-from vitcl.runs.experiment import resolve_run
+from vitcl.runs.setup import resolve_run
 
 
 def test_resnet18_is_timms():

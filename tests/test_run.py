@@ -46,8 +46,8 @@ def test_the_default_command(tmp_path):
 
     page, notebook = (folder / "report.html").read_text("utf-8"), nbformat.read(folder / "notebook.ipynb", 4)
     assert page.count("<img") == len(list(folder.glob("figures/*.png"))) == len(list(folder.glob("figures/*.pdf"))) == 9
-    assert not re.search(r"<script|https?://|result_from", page)
-    assert notebook.metadata.papermill.parameters.memory == 200
+    assert not re.search(r"<script|https?://|RunReport", page)
+    assert notebook.metadata.papermill.parameters.out == str(folder)
     assert vitcl.Learner.load(folder / "model").classes == list("0123456789")
 
 

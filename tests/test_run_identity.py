@@ -17,8 +17,8 @@ import vitcl
 from vitcl.data import checking
 from vitcl.methods.closed_form import FrozenMeans
 from vitcl.methods.method import METHODS
-from vitcl.runs.experiment import resolve_run
 from vitcl.runs.own_code import code_of
+from vitcl.runs.setup import resolve_run
 
 FLIPPED = """
 from vitcl.methods.closed_form import FrozenMeans

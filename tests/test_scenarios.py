@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import vitcl
 from vitcl.data.scenarios import task_sizes
 from vitcl.data.sources.orders import CIFAR100_ORDERS, IMAGENET100_ORDERS
-from vitcl.runs.experiment import resolve_run
+from vitcl.runs.setup import resolve_run
 
 
 def scenario(**settings):

@@ -1,6 +1,6 @@
 import ast
-import json
 
+import papermill
 import pytest
 from helpers import ROOT
 from hypothesis import given
@@ -10,7 +10,7 @@ from papermill.translators import PythonTranslator
 import vitcl
 from vitcl.config import parse_pairs, read_config
 from vitcl.methods.registry import BUILT_IN
-from vitcl.runs.experiment import resolve_run, run_schema
+from vitcl.runs.setup import resolve_run
 from vitcl.settings import spell
 
 
@@ -185,12 +185,11 @@ def test_bad_pairs_are_refused(arguments):
         parse_pairs(arguments)
 
 
-def test_the_experiment_notebook_lists_every_setting():
-    """papermill warns of a parameter that is not listed."""
-    cells = json.loads((ROOT / "nbs/experiments/run.ipynb").read_text("utf-8"))["cells"]
-    (cell,) = (cell for cell in cells if "parameters" in cell["metadata"].get("tags", ()))
-    listed = {line.split()[0] for line in cell["source"] if "= ..." in line}
-    assert listed == {key for method in BUILT_IN for key in run_schema(method).model_fields}
+def test_the_experiment_notebooks_parameters_are_explained_and_are_the_defaults():
+    found = papermill.inspect_notebook(str(ROOT / "nbs/experiments/run.ipynb"))
+    assert 10 <= len(found) <= 15 and all(parameter["help"] for parameter in found.values())
+    given = vitcl.parameters({name: ast.literal_eval(parameter["default"]) for name, parameter in found.items()})
+    assert given.pop("train") and resolve_run(given).settings == resolve_run({}).settings
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,10 @@ import pytest
 from helpers import FEW, TINY, TINY_RUN, pairs, tiny_run, write_classes
 
 import vitcl
+from vitcl import StudyReport
 from vitcl.analysis.accuracy_plots import plot_sweep
 from vitcl.config import parse_pairs
 from vitcl.data.sources.imagenet import standard_classes
-from vitcl.reports.study_report import StudyReport
 from vitcl.reports.study_tables import accuracy_table, against_paper, paired_table
 from vitcl.reports.tables import Table
 from vitcl.runs.run import execute

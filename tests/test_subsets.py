@@ -11,7 +11,7 @@ from PIL import Image
 
 import vitcl
 from vitcl.data.pixels import to_rgb
-from vitcl.runs.experiment import resolve_run
+from vitcl.runs.setup import resolve_run
 
 
 def pixels(images):

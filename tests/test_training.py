@@ -22,7 +22,7 @@ from torch import nn
 
 import vitcl
 from vitcl.data.loading import stream
-from vitcl.runs.experiment import resolve_run
+from vitcl.runs.setup import resolve_run
 from vitcl.system.devices import Runtime
 from vitcl.training.logs import History
 from vitcl.training.loop import Trainer

@@ -38,6 +38,20 @@ if TYPE_CHECKING:
     from vitcl.learner.predicting import Prediction
     from vitcl.runs.result import Result
     from vitcl.runs.run import run
+    from vitcl.layers.maps import attention_maps
+    from vitcl.runs.experiment import Experiment
+    from vitcl.runs.parameters import parameters
+    from vitcl.reports.run_report import RunReport
+    from vitcl.reports.sections import StudyReport
+    from vitcl.reports.page import show
+    from vitcl.reports.page import text
+    from vitcl.studies.frame import read_results
+    from vitcl.data.scenarios import Scenario
+    from vitcl.retention.ewc import EWC
+    from vitcl.retention.ewc import fisher_information
+    from vitcl.layers.tab import TAB
+    from vitcl.layers.tsb import TSB
+    from vitcl.models.fcl_vit import TwoPhase
 
 # On a busy machine, OpenMP's threads take the cores from each other by spinning. It reads this as torch is imported.
 if not any(name.startswith(("OMP_", "GOMP_")) for name in os.environ):
@@ -49,8 +63,10 @@ __all__ = [
     "DataError",
     "DyTox",
     "DyToxPlus",
+    "EWC",
     "EpochDone",
     "Evaluation",
+    "Experiment",
     "FolderError",
     "FromScratch",
     "ICaRL",
@@ -63,29 +79,41 @@ __all__ = [
     "Pretrained",
     "Replay",
     "Result",
+    "RunReport",
+    "Scenario",
     "Schedule",
     "SettingsError",
     "Stage",
     "StepDone",
+    "StudyReport",
     "Summary",
     "Suspect",
+    "TAB",
+    "TSB",
     "Task",
     "TaskDone",
     "TrainingError",
+    "TwoPhase",
     "VitclError",
+    "attention_maps",
     "attention_rollout",
     "convert_to_lpa",
     "feature_spectrum",
+    "fisher_information",
     "frozen_copy",
     "herd",
     "measure_nonlocality",
     "nonlocality",
     "nonlocality_growth",
+    "parameters",
     "positional_heads",
     "quadratic_encoding",
+    "read_results",
     "run",
     "setting",
+    "show",
     "summarize",
+    "text",
 ]
 
 

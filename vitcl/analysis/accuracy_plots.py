@@ -18,28 +18,33 @@ from numpy.typing import ArrayLike
 
 from .style import COLOURS, plain, series, styled
 
-# %% ../../nbs/analysis/08_accuracy_plots.ipynb #7f18e2db
+# %% ../../nbs/analysis/08_accuracy_plots.ipynb #117f57f8
 Curves = Mapping[str, tuple[Sequence[int], ArrayLike]]  # name → (classes seen, one curve or several)
-_BAND = {"alpha": 0.15, "linewidth": 0}
 
 
 @styled
-def plot_curves(panels: Mapping[str, Curves], xlabel: str = "classes seen") -> Figure:
-    """Accuracy against the number of classes seen, in one panel for each title."""
+def plot_curves(
+    panels: Mapping[str, Curves], xlabel: str = "classes seen", differences: bool = False, order: Sequence[str] = ()
+) -> Figure:
+    """Accuracy against the number of classes seen, in one panel for each title. `order` fixes the lines' colours."""
     columns = min(2, len(panels))
     rows = -(-len(panels) // columns)
-    names = list(dict.fromkeys(name for curves in panels.values() for name in curves))
+    names = list(dict.fromkeys([*order, *(name for curves in panels.values() for name in curves)]))
     across = 2 if len(names) > 4 else columns  # the legend's columns
     figure = Figure((4.2 * max(columns, 0.85 * across), 2.9 * rows + 0.2 * -(-len(names) // across)))
     grid, lines = figure.add_gridspec(rows, columns, hspace=0.06), {}
     for index, (title, curves) in enumerate(panels.items()):
         axis = figure.add_subplot(grid[index])
-        for name, (seen, values) in curves.items():
-            runs = pd.DataFrame(np.atleast_2d(values), columns=list(seen)).melt(var_name="seen", value_name="accuracy")
+        for place, (name, (seen, values)) in enumerate(curves.items()):
+            runs = np.atleast_2d(np.asarray(values, float))
+            aside = (place - (len(curves) - 1) / 2) * np.ptp(seen) * min(0.015, 0.4 / len(seen) / len(curves))
             look = series(names.index(name)) | {"linestyle": "-" if names.index(name) < len(COLOURS) else "--"}
-            sns.lineplot(runs, x="seen", y="accuracy", errorbar="sd", err_kws=_BAND, clip_on=False, ax=axis, **look)
-            lines[name] = axis.lines[-1]
-        axis.set(title=fill(plain(title, 100), 50), xlabel=xlabel, ylabel="accuracy (%)", ylim=(0, 100))
+            spread = runs.std(0, ddof=1) if len(runs) > 1 else None
+            lines[name] = axis.errorbar(np.add(seen, aside), runs.mean(0), spread, elinewidth=0.8, **look).lines[0]
+        if differences:
+            axis.axhline(0, color="black", linewidth=0.8)
+        label = "points above the baseline" if differences else "accuracy (%)"
+        axis.set(title=fill(plain(title, 100), 50), xlabel=xlabel, ylabel=label)
         ticks = sorted({count for seen, _ in curves.values() for count in seen})
         axis.set_xticks(ticks[:: -(-len(ticks) // 11)])
         axis.grid(axis="y", alpha=0.25)

@@ -5,14 +5,18 @@
 # %% auto #0
 __all__ = ['PositionalHeads', 'positional_heads']
 
-# %% ../../nbs/analysis/07_heads.ipynb #98a2969d
+# %% ../../nbs/analysis/07_heads.ipynb #5d640803
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-# %% ../../nbs/analysis/07_heads.ipynb #cc2bc1c2
+from ..layers.gpsa import GatedPositionalAttention
+from ..layers.lpa import LocalityPreservedAttention
+from ..models.converting import ConvertedAttention
+
+# %% ../../nbs/analysis/07_heads.ipynb #9f157704
 @dataclass(frozen=True)
 class PositionalHeads:
     """One layer's heads, in units of patches. `centre` (heads, 2) and `width` are NaN where a head has no peak.
@@ -36,5 +40,5 @@ def _describe(layer: Any) -> PositionalHeads:
 
 def positional_heads(model: nn.Module) -> list[PositionalHeads]:
     """The heads of each LPA or GPSA layer of `model`, shallowest first."""
-    positional = (part for part in model.modules() if hasattr(part, "position"))
-    return [_describe(part) for part in positional if hasattr(part, "lam") or hasattr(part, "gate")]
+    ours = (LocalityPreservedAttention, GatedPositionalAttention, ConvertedAttention)
+    return [_describe(part) for part in model.modules() if isinstance(part, ours) and getattr(part, "as_written", True)]

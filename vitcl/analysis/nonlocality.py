@@ -16,15 +16,13 @@ from torch import Tensor, nn
 from .probing import LayerMaps, batches_of, watch_attention
 from ..layers.encoding import nonlocality
 
-# %% ../../nbs/analysis/04_nonlocality.ipynb #b59d9e4a
+# %% ../../nbs/analysis/04_nonlocality.ipynb #56892eeb
 def _batch_total(model: nn.Module, inputs: Tensor) -> Tensor:
     totals = []
 
     def add(layer: LayerMaps) -> None:
         if not layer.is_class_attention:
-            maps = layer.maps[..., layer.tokens :, layer.tokens :]
-            maps = nn.functional.normalize(maps.float(), p=1, dim=-1, eps=1e-30)
-            totals.append(nonlocality(maps, layer.grid).sum(0).cpu().double())
+            totals.append(nonlocality(layer.maps.float(), layer.grid, layer.tokens).sum(0).cpu().double())
 
     watch_attention(model, inputs, add)
     return torch.stack(totals)

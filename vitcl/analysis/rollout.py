@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from .probing import LayerMaps, batches_of, watch_attention
 
-# %% ../../nbs/analysis/05_rollout.ipynb #484cb5fe
+# %% ../../nbs/analysis/05_rollout.ipynb #4b74807c
 class _Flow:
     """The running product: for each token, how much of it came from each patch of the input."""
 
@@ -29,6 +29,8 @@ class _Flow:
             maps = maps[..., layer.tokens :].mean(1, keepdim=True)
         elif self.residual:
             maps = (maps + identity) / 2
+        if self.rows is not None:  # a token that joins here holds nothing of any patch yet
+            self.rows = nn.functional.pad(self.rows, (0, 0, maps.shape[-1] - self.rows.shape[1], 0))
         if self.last_layer and layer.is_class_attention:
             self.rows = maps
         else:

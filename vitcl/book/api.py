@@ -17,7 +17,7 @@ from typing import Any
 import vitcl
 from ..settings import Settings
 
-# %% ../../nbs/book/03_api.ipynb #47683b4d
+# %% ../../nbs/book/03_api.ipynb #8c0f88eb
 def chapter_of(thing: Any) -> str:
     """The notebook that defines a class or function, as a path under `nbs`. nbdev notes it in each module."""
     source = Path(inspect.getfile(inspect.unwrap(thing))).read_text("utf-8")
@@ -51,14 +51,16 @@ def _members(kind: type, private: Collection[str]) -> list[str]:
         for node in _tree(base).body:
             if isinstance(node, ast.AnnAssign):
                 found[ast.unparse(node.target)] = f"- `{ast.unparse(node)}`"
+            elif isinstance(node, ast.FunctionDef) and node.name == "__call__":
+                found["call"] = f"- `{_signature(kind.__name__.lower(), node)}`  \n  {_meaning(kind, node.name)}"
             elif isinstance(node, ast.FunctionDef):
                 meaning = _meaning(kind, node.name)
                 owner = f"{kind.__name__}." if "classmethod" in map(ast.unparse, node.decorator_list) else ""
                 found[node.name] = f"- `{_signature(owner + node.name, node)}`  \n  {meaning}".rstrip()
     return [text for name, text in found.items() if not name.startswith("_") and name not in private]
 
-# %% ../../nbs/book/03_api.ipynb #4632aa28
-def entry(thing: Any, private: Collection[str] = ()) -> str:
+# %% ../../nbs/book/03_api.ipynb #c2be4e46
+def entry(thing: Any, private: Collection[str] = (), example: str = "") -> str:
     """The entry of a public class or function, less its `private` members, for a page one folder below `nbs`."""
     name, node = thing.__name__, _tree(thing)
     parts = [f"### {name}"]
@@ -71,4 +73,4 @@ def entry(thing: Any, private: Collection[str] = ()) -> str:
     parts.append(f"{inspect.cleandoc(thing.__doc__)} {extends}[Source](../{chapter_of(thing)}).")
     if inspect.isclass(thing) and not issubclass(thing, Settings):
         parts.append("\n".join(_members(thing, private)))
-    return "\n\n".join(parts).strip()
+    return "\n\n".join([*parts, *[f"```python\n{dedent(example).strip()}\n```"] * bool(example)]).strip()

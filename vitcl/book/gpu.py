@@ -32,8 +32,8 @@ from ..data.imageset import ImageSet
 from ..methods.method import Task
 from ..methods.registry import BUILT_IN
 from ..reports.page import table, text
-from ..runs.experiment import Experiment, resolve_run
 from ..runs.run import run
+from ..runs.setup import Setup, resolve_run
 from ..settings import spell
 from ..studies.speeds import GPU_FINDINGS, measure_speed, speed_key
 from ..studies.study_file import read_study
@@ -82,7 +82,7 @@ def _steps(device: str, folder: Path) -> Jobs:
     )
 
 
-def _speed(experiment: Experiment) -> Finding:
+def _speed(experiment: Setup) -> Finding:
     images = ImageSet.from_names(colour_blocks(4096), np.arange(4096) % 4)
     speed = measure_speed(experiment, [Task(0, images.select("01"), 0), Task(1, images.take(images.labels > 1), 2)])
     return {"key": speed_key(experiment), "speed": speed} if any(speed) else {"error": "It failed to train."}

@@ -18,8 +18,8 @@ from ..config import parse_pairs
 from ..reports.page import show, table
 from ..reports.study_tables import inference_flops
 from ..reports.tables import Table
-from ..runs.experiment import Experiment, resolve_run
 from ..runs.result import RESULTS, Result
+from ..runs.setup import Setup, resolve_run
 from ..studies.comparison import Group, group_runs
 from ..studies.study_file import read_study
 from ..studies.study_plan import plan
@@ -39,7 +39,7 @@ def commands() -> dict[str, list[str]]:
     return found
 
 
-def experiments_of(command: str) -> list[Experiment]:
+def experiments_of(command: str) -> list[Setup]:
     """The runs that a `vitcl run` or `vitcl study` command makes."""
     match shlex.split(command):
         case ["vitcl", "run", *pairs]:

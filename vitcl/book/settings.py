@@ -13,7 +13,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from ..learner.keeping import KeepingSettings
 from ..methods.registry import BUILT_IN
-from ..runs.experiment import run_schema
+from ..runs.setup import run_schema
 from ..settings import Settings, spell
 
 # %% ../../nbs/book/04_settings.ipynb #2cccc63c

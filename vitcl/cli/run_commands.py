@@ -36,12 +36,13 @@ def given_settings(pairs: list[str] | None, config: Path | None = None) -> dict[
         raise SettingsError(f"The folder is an option, not a setting: write --out {given['out']}")
     return given
 
-# %% ../../nbs/cli/01_run_commands.ipynb #e5aa9e76
+# %% ../../nbs/cli/01_run_commands.ipynb #3feb67c1
 @commands.command("run")
 def _run(
     pairs: Pairs = None,
     config: Config = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder. [default: one under runs/]")] = None,
+    report: Annotated[bool, typer.Option(help="Whether to draw the report.")] = True,
 ) -> None:
     """Run one experiment and write its report.
 
@@ -52,21 +53,21 @@ def _run(
     follow_parent()
     given = given_settings(pairs, config)
     from vitcl.reports.run_report import score_rows
-    from vitcl.runs.experiment import resolve_run
     from vitcl.runs.result import REPORT
-    from vitcl.runs.run import execute, run_folder
+    from vitcl.runs.run import execute
+    from vitcl.runs.setup import resolve_run
     from vitcl.system.processes import is_first_process
 
     experiment = resolve_run(given)
     try:
-        result = execute(experiment, run_folder(experiment, out))
+        result = execute(experiment, out, report)
     except (KeyboardInterrupt, SystemExit):
         if is_first_process():
             print("Stopped. The same command carries on from here.", file=sys.stderr)
         raise
     if is_first_process():
         print_table(score_rows(result), left=2)
-        print(f"\nReport: {result.folder / REPORT}")
+        print(f"\nReport: {result.folder / REPORT}" if report else f"\nResults: {result.folder}")
 
 # %% ../../nbs/cli/01_run_commands.ipynb #1d5fd36f
 @commands.command("settings")
@@ -79,7 +80,7 @@ def _settings(pairs: Pairs = None, config: Config = None) -> None:
     """
     given = given_settings(pairs, config)
     from vitcl.data.sources import ReadingSettings
-    from vitcl.runs.experiment import resolve_run
+    from vitcl.runs.setup import resolve_run
     from vitcl.settings import origins, spell
 
     settings = (experiment := resolve_run(given)).settings

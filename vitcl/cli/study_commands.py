@@ -19,7 +19,7 @@ from ..config import parse_pairs
 from ..errors import SettingsError
 from ..system.terminal import print_table
 
-# %% ../../nbs/cli/02_study_commands.ipynb #376cd1d7
+# %% ../../nbs/cli/02_study_commands.ipynb #d972636d
 commands = typer.Typer(rich_markup_mode=None)
 
 Jobs = Annotated[
@@ -32,13 +32,14 @@ Sbatch = Annotated[
 
 
 def _print_comparison(folder: Path, page: Path) -> None:
-    from vitcl.reports.study_report import StudyReport
-    from vitcl.reports.study_tables import accuracy_table
+    from vitcl.reports.study_report import Overview
+    from vitcl.reports.study_tables import accuracy_table, measures_table
 
-    report = StudyReport(folder)
+    report = Overview(folder)
+    measured = measures_table(report.groups).by_protocol()
     for protocol, rows in accuracy_table(report.groups).by_protocol().items():
         print(protocol)
-        print_table(rows, left=1)
+        print_table([[*row, *more[1:]] for row, more in zip(rows, measured[protocol], strict=True)], left=1)
         print()
     for warning in report.warnings():
         print(f"Warning: {warning}", file=sys.stderr)
@@ -54,6 +55,7 @@ def _study(
         Path | None, typer.Option(metavar="DIR", help="Where runs are kept and shared. [default: runs, or OUT/runs]")
     ] = None,
     plan: Annotated[bool, typer.Option("--plan", help="List the runs and estimate their cost, but run none.")] = False,
+    reports: Annotated[bool, typer.Option("--reports", help="Also draw each run's own report.")] = False,
     jobs: Jobs = None,
     slurm: Slurm = False,
     sbatch: Sbatch = None,
@@ -85,7 +87,7 @@ def _study(
     if slurm:
         executor = slurm_executor(out / "slurm", f"vitcl-{Path(name).stem}", parse_pairs(sbatch or []), jobs)
         launch = partial(run_submitted, executor=executor)
-    contents = run_study(study, given, out, runs, launch, shlex.join(["vitcl", "study", name, *(pairs or [])]))
+    contents = run_study(study, given, out, runs, launch, shlex.join(["vitcl", "study", name, *(pairs or [])]), reports)
     if contents.runs:
         _print_comparison(out, out / REPORT)
     if contents.failures:
@@ -94,13 +96,16 @@ def _study(
         )
         raise typer.Exit(1)
 
-# %% ../../nbs/cli/02_study_commands.ipynb #ce1d9397
+# %% ../../nbs/cli/02_study_commands.ipynb #088b2adb
 @commands.command("report")
 def _report(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Runs, studies, or folders of runs.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The page to write.")] = Path("comparison.html"),
 ) -> None:
-    """Compare finished runs. The figures and tables are also saved in a folder beside the page."""
+    """Compare finished runs. The figures and tables are also saved in a folder beside the page.
+
+    A run whose own folder is given also gets its own report.html, if it has none.
+    """
     from vitcl.studies.study_folder import report
 
     _print_comparison(report([folder.expanduser() for folder in folders], out.expanduser()), out)

@@ -5,11 +5,14 @@
 # %% auto #0
 __all__ = ['ScenarioSettings', 'task_sizes', 'Scenario', 'DomainScenario', 'build_scenario']
 
-# %% ../../nbs/data/11_scenarios.ipynb #8805431f
+# %% ../../nbs/data/11_scenarios.ipynb #fef5a112
+import io
 import re
+from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from html import escape
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,13 +23,13 @@ from pydantic import field_validator
 from ..config import read_text
 from .checking import fingerprint, originals_of, readable
 from .imageset import ImageSet, class_name
-from .pixels import AS_VIEWED, Rendering
+from .pixels import AS_VIEWED, Picture, Rendering, to_rgb
 from .sources import NAMED, Source
 from .subsets import by_content
 from ..errors import DataError, SettingsError, some, suggest
-from ..settings import Settings, setting
+from ..settings import Settings, setting, spell
 
-# %% ../../nbs/data/11_scenarios.ipynb #6e6d6de2
+# %% ../../nbs/data/11_scenarios.ipynb #105c5546
 class ScenarioSettings(Settings):
     data: str | list[str] = setting("digits", f"{', '.join(NAMED)} or a path; or a list of those.")
     data_dir: str | None = setting(
@@ -53,6 +56,18 @@ class ScenarioSettings(Settings):
         "content",
         "How a per-class limit picks images: by a hash of their pixels, or the first ones (biased in sorted data).",
         needs=("train_per_class", "test_per_class"),
+    )
+    shots: int | None = setting(
+        None,
+        "Few-shot: the training images of each class after the first task.",
+        ge=1,
+        only_with={"scenario": ("class",)},
+    )
+    imbalance: float | None = setting(
+        None,
+        "Long-tailed: the first class has this many times the training images of the last, falling off exponentially.",
+        ge=1,
+        only_with={"scenario": ("class",), "shots": (None,)},
     )
     validation: float = setting(0, "Hold out this share of the training images, and measure on it.", ge=0, lt=1)
 
@@ -125,8 +140,32 @@ def _listed(order: list[str], names: Sequence[str]) -> list[str]:
             raise SettingsError(f"class_order names '{name}' twice.")
     return chosen
 
-# %% ../../nbs/data/11_scenarios.ipynb #f0a6333b
-@dataclass(frozen=True)
+# %% ../../nbs/data/11_scenarios.ipynb #05c44d78
+def _wanted(train: ImageSet, first_task: int, settings: ScenarioSettings) -> NDArray[np.int64]:
+    """How many training images each class keeps."""
+    counts, names = train.counts, train.classes
+    if shots := settings.shots:
+        if first_task == len(names):
+            raise SettingsError("shots has no effect when there is only one task. Choose another split.")
+        if short := [f"'{names[at]}' has {counts[at]}" for at in range(first_task, len(names)) if counts[at] < shots]:
+            raise SettingsError(f"shots={shots} is more than the training images of a class: {some(short, 4)}.")
+        return np.where(np.arange(len(names)) < first_task, counts, shots)
+    shares = (settings.imbalance or 1) ** -np.linspace(0, 1, len(names))
+    wanted = ((counts / shares).min() * shares + 1e-6).astype(np.int64)
+    if not wanted.all():
+        raise SettingsError(
+            f"imbalance={spell(settings.imbalance)} leaves the last class no image, since the first has {wanted[0]:,}."
+        )
+    return wanted
+
+
+def _thinned(train: ImageSet, wanted: NDArray[np.int64], seed: int) -> ImageSet:
+    random = np.random.default_rng(seed)
+    drawn = (random.permutation(np.flatnonzero(train.labels == label))[:count] for label, count in enumerate(wanted))
+    return train.take(np.sort(np.concatenate(list(drawn))))
+
+# %% ../../nbs/data/11_scenarios.ipynb #3fe332df
+@dataclass(frozen=True, repr=False)
 class Scenario:
     """Tasks and their images. In both sets, classes are numbered in the order in which they are learned."""
 
@@ -159,8 +198,28 @@ class Scenario:
         """The index of the task that each image of `test_images(task)` belongs to."""
         return np.repeat(np.arange(task + 1), list(map(len, self.tasks[: task + 1])))[self.test_images(task).labels]
 
+    def __repr__(self) -> str:
+        return f"Scenario({len(self.tasks)} tasks, {len(self.train):,} training images, {len(self.test):,} test images)"
 
-@dataclass(frozen=True)
+    def _repr_html_(self) -> str:
+        """In a notebook, a row for each of the first 20 tasks, with a few of its images."""
+        rows = []
+        for task in range(min(20, len(self.tasks))):
+            images = self.training_images(task)
+            shown = images.first(-(-8 // len(images.present))).pictures[:8]
+            cells = [task + 1, escape(some(images.present)), f"{len(images):,}", "".join(map(self._thumbnail, shown))]
+            rows.append("".join(f"<td>{cell}</td>" for cell in cells))
+        header = "<th>task</th><th>classes</th><th>training images</th><th></th>"
+        return f'<table class="tex2jax_ignore">{"".join(f"<tr>{row}</tr>" for row in (header, *rows))}</table>'
+
+    def _thumbnail(self, picture: Picture) -> str:
+        to_rgb(picture, None, self.rendering).resize((40, 40)).save(file := io.BytesIO(), "PNG")
+        return (
+            f'<img alt="" style="display: inline" src="data:image/png;base64,{b64encode(file.getvalue()).decode()}"> '
+        )
+
+
+@dataclass(frozen=True, repr=False)
 class DomainScenario(Scenario):
     """A task for each domain. The first brings all the classes, so the others' entries in `tasks` are empty."""
 
@@ -238,7 +297,7 @@ def _train_and_test(
         train, test = _drawn(train, classes, settings.validation, seed, rendering)
     return train, test.first(settings.test_per_class)
 
-# %% ../../nbs/data/11_scenarios.ipynb #dc7d122b
+# %% ../../nbs/data/11_scenarios.ipynb #82c71a6c
 def build_scenario(
     sources: Sequence[Source],
     settings: ScenarioSettings,
@@ -286,6 +345,8 @@ def build_scenario(
         raise DataError(f"The first task has no images to measure accuracy on: {some(order[: sizes[0]])}.{why}")
     if untested := [name for name, count in zip(order, test.counts, strict=True) if not count]:
         notes.append(f"These classes have no test images, so no accuracy covers them: {some(untested)}.")
+    if settings.shots or settings.imbalance:
+        train = _thinned(train, _wanted(train, sizes[0], settings), seed)
     tasks = tuple(tuple(order[end - size : end]) for size, end in zip(sizes, np.cumsum(sizes), strict=True))
     return Scenario(tasks, train, test, tuple(notes), summary, rendering)
 

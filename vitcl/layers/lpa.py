@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from .attention import PositionalAttention, positional_scores
 from .encoding import Grid, grid_of, patch_positions
 
-# %% ../../nbs/layers/03_lpa.ipynb #ec28a6eb
+# %% ../../nbs/layers/03_lpa.ipynb #bcfce55e
 LAMBDA_INIT = 0.02
 
 
@@ -27,14 +27,23 @@ class LocalityPreservedAttention(PositionalAttention):
         super().__init__(dim, num_heads, locality_strength)
         self.lam = nn.Parameter(torch.full((num_heads,), float(lambda_init)))
 
+    def positional(self, grid: Grid) -> Tensor:
+        """The scores (heads, N, N) that depend on position alone. Override it to try another prior."""
+        return positional_scores(self.position, grid)
+
+    @property
+    def as_written(self) -> bool:
+        """Whether `attention` and `positional` are the paper's, and have not been overridden."""
+        own = (getattr(getattr(self, name), "__func__", None) for name in ("attention", "positional"))
+        return (*own,) == (LocalityPreservedAttention.attention, LocalityPreservedAttention.positional)
+
     def attention(self, x: Tensor, grid: Grid | None = None) -> Tensor:
         scores = self.split(self.queries(x)) @ self.split(self.k(x)).mT
-        positional = _floored(positional_scores(self.position, grid_of(x.shape[1], grid)))
+        positional = _floored(self.positional(grid_of(x.shape[1], grid)))
         return scores.add_(positional.to(scores.dtype)).softmax(-1)
 
     def forward(self, x: Tensor, grid: Grid | None = None) -> Tensor:
-        as_written = type(self).attention is LocalityPreservedAttention.attention and "attention" not in vars(self)
-        return self.fused(x, grid) if x.is_cuda and as_written else super().forward(x, grid)
+        return self.fused(x, grid) if x.is_cuda and self.as_written else super().forward(x, grid)
 
     def queries(self, x: Tensor) -> Tensor:
         """The queries, times each head's λ / √d."""

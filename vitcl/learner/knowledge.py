@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['carried', 'Knowledge', 'StepByStep', 'FromFeatures', 'new_knowledge']
 
-# %% ../../nbs/learner/09_knowledge.ipynb #5cf86529
+# %% ../../nbs/learner/09_knowledge.ipynb #36c71e71
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,6 +21,7 @@ from .keeping import needs_features
 from .known_images import KnownImages, Mask
 from .restoring import restore, use_preprocessing
 from ..methods.method import Method, Task, next_task
+from ..methods.penalties import penalised, penalty_of
 from ..methods.scoring import explaining_memory
 from ..retention.memory import ReplayMemory
 from ..settings import Settings
@@ -30,7 +31,7 @@ from ..training.checkpoints import Checkpoint
 from ..training.events import Callback
 from ..training.loop import Trainer
 
-# %% ../../nbs/learner/09_knowledge.ipynb #179724e9
+# %% ../../nbs/learner/09_knowledge.ipynb #43758a10
 def carried(known: KnownImages, old: ClassMap, new: ClassMap, joins: Mapping[str, str] | None = None) -> KnownImages:
     """Relabel `known` from the map `old` to `new`. A class that `new` lacks is dropped, unless `joins` maps it."""
     return known.relabelled(np.array([new.outputs.get((joins or {}).get(name, name), -1) for name in old.columns]))
@@ -44,6 +45,7 @@ class Knowledge(ABC):
     keeps_features: bool
     names: ClassMap = field(default_factory=ClassMap)
     images: KnownImages = field(default_factory=KnownImages)
+    penalty_is_named: bool = True  # by the user, and not only by a saved model
 
     def task(self, images: ImageSet) -> Task:
         """The next task, if it were of these images."""
@@ -61,7 +63,7 @@ class Knowledge(ABC):
     def grow(self, *lessons: Sequence[str | None]) -> None:
         """Add the outputs of these lessons."""
         for index, names in enumerate(lessons, len(self.names.lessons)):
-            if names:
+            if names or "domains" in self.method.can:
                 with seeded(self.method.runtime.device, self.method.settings.seed, "grow", index):
                     self.method.grow(len(names))
         self.names = self.names.extended(lessons)
@@ -71,9 +73,11 @@ class Knowledge(ABC):
         """Grow, train each stage that the method yields, and note the images."""
         self.grow(task.images.classes[task.old_classes :])
         method, seed, unchanged = self.method, self.method.settings.seed, len(self.images)
+        penalty = penalty_of(method.settings, self.penalty_is_named)
         random = seeded(method.runtime.device, seed, "learn", task.index)
         with random, torch.enable_grad(), explaining_memory(method), method.runtime.in_float32():
             for index, stage in enumerate(method.learn(task) if self.trains(task) else ()):
+                stage = penalised(stage, penalty, method, task) if penalty and not index else stage
                 Trainer(method, stage, method.runtime, (seed, task.index, index), callbacks).fit(checkpoint)
             self.images += self.rows(task.images, self.keeps_features, f" of lesson {task.index + 1}")
             self.refit(unchanged)

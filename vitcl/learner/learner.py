@@ -276,7 +276,7 @@ class _Editing(_Learning):
             tell_all(editing.merge(self._model, [other._model for other in others], choice))
         return self
 
-# %% ../../nbs/learner/19_learner.ipynb #5986384c
+# %% ../../nbs/learner/19_learner.ipynb #990bcae7
 class Learner(_Using, _Editing):
     """An image classifier that learns classes lesson by lesson. Keywords are settings of its method or of the model."""
 
@@ -295,6 +295,11 @@ class Learner(_Using, _Editing):
 
     def __repr__(self) -> str:
         return f"Learner({self.method.name}, classes={len(self.classes)}, lessons={len(self.tasks)})"
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """In a notebook, it also shows the method's modules and their size."""
+        trained = sum(weight.numel() for weight in self.method.parameters() if weight.requires_grad)
+        printer.text(f"{self!r}, with {trained:,} trained parameters\n{self.method!r}")
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -334,6 +339,7 @@ class Learner(_Using, _Editing):
         with pinned(saved.needs.get("backbone"), saved.needs.get("backbone_commit")):
             learner = cls(**reopened(saved, dict(settings)))
         fill(learner._model, saved, tensors, folder)
+        learner._model.penalty_is_named = "penalty" in settings
         learner._saves.versions[folder.resolve()], now = (
             (identity, False),
             manifest_of(learner._model, learner._keeping),

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['METHOD_FROM', 'reopened', 'require_same_configuration', 'use_preprocessing', 'restore']
 
-# %% ../../nbs/learner/08_restoring.ipynb #59328ca5
+# %% ../../nbs/learner/08_restoring.ipynb #bc08d73b
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +17,10 @@ from .keeping import KeepingSettings
 from .manifest import Manifest
 from ..methods.method import Method
 from ..methods.registry import method_for, refuse_foreign, saved_method
+from ..parts import is_import_path, load_part
 from ..settings import spell
 
-# %% ../../nbs/learner/08_restoring.ipynb #07f0718c
+# %% ../../nbs/learner/08_restoring.ipynb #eedda84b
 METHOD_FROM = "method_from"
 
 
@@ -39,11 +40,15 @@ def reopened(manifest: Manifest, given: dict[str, Any]) -> dict[str, Any]:
                 f"This model needs its {key}, which is not a folder here: {place}. Say where it is, with "
                 f"`vitcl set MODEL {key}=FOLDER`, or for one command with --set {key}=FOLDER."
             )
+    own = {key for key in ("attention", "backbone", "penalty") if is_import_path(saved.get(key))}
+    for key in own - {"penalty"} - given.keys():
+        load_part(key, saved[key], named=False)
     merged, now = {key: value for key, value in (saved | given).items() if key != "method"}, {"method": kind.name}
     if kind.name == name:
         refuse_foreign(kind, kind.schema(), given)
         now |= kind.schema().resolve(merged, drop_unused=True).in_effect()
     free = {*kind.movable, "skip_unreadable", *([] if saved.get("bit_depth") else ["bit_depth"])}
+    free |= {key for key in own if is_import_path(now.get(key))}  # the user's code may have moved
     for key in set(given) & set(saved) & set(now) - free:
         if now[key] != saved[key]:
             raise SettingsError(f"{key}={spell(saved[key])} is part of the saved model, and cannot be changed.")

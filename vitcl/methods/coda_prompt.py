@@ -16,7 +16,7 @@ from .pretrained import Pretrained
 from ..settings import setting
 from ..training.stage import Loss, Parts
 
-# %% ../../nbs/methods/tuned/05_coda_prompt.ipynb #abac4073
+# %% ../../nbs/methods/tuned/05_coda_prompt.ipynb #88bb355c
 def _orthogonal_to(old: Tensor, count: int) -> Tensor:
     """`count` new unit vectors for each block of `old` (blocks, n, width), orthogonal to all others if they fit."""
     new = torch.randn(len(old), count, old.shape[2])
@@ -33,6 +33,8 @@ class CodaPrompt(Pretrained, name="coda-prompt", recipe="coda-prompt.yaml"):
     components: int = setting(10, "Components that a task adds in each of those blocks.", ge=1, le=1000)
     prompt_length: int = setting(4, "Keys in a prefix, with as many values.", ge=1, le=1000)
     orthogonality: float = setting(0, "The weight of keeping the components orthonormal.", ge=0)
+
+    can = frozenset({"domains"})
 
     def build(self) -> None:
         super().build()

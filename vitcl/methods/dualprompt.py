@@ -16,7 +16,7 @@ from .pretrained import Pretrained
 from ..settings import setting
 from ..training.stage import Loss, Parts
 
-# %% ../../nbs/methods/tuned/04_dualprompt.ipynb #6fbc0c12
+# %% ../../nbs/methods/tuned/04_dualprompt.ipynb #bf035789
 class DualPrompt(Pretrained, name="dualprompt", recipe="dualprompt.yaml"):
     """A general prefix in the first blocks, and in the next ones an expert prefix for each task."""
 
@@ -24,6 +24,8 @@ class DualPrompt(Pretrained, name="dualprompt", recipe="dualprompt.yaml"):
     expert_blocks: int = setting(3, "How many blocks after those have an expert prefix.", ge=1)
     prompt_length: int = setting(5, "Keys in a prefix, with as many values.", ge=1, le=1000)
     key_weight: float = setting(0.1, "The weight of pulling the task's key towards the image.", ge=0)
+
+    can = frozenset({"domains"})
 
     def build(self) -> None:
         super().build()

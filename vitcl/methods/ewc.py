@@ -20,7 +20,7 @@ from ..retention.ewc import EWC, fisher_batch, fisher_information
 from ..settings import setting
 from ..training.stage import Loss, Parts, Stage
 
-# %% ../../nbs/methods/scratch/08_ewc.ipynb #f971ff7c
+# %% ../../nbs/methods/scratch/08_ewc.ipynb #f2d0f5dc
 class WholeEWC(FromScratch, name="ewc", recipe="ewc.yaml"):
     """A softmax for each task, on a backbone that EWC protects."""
 
@@ -28,6 +28,7 @@ class WholeEWC(FromScratch, name="ewc", recipe="ewc.yaml"):
     fisher_samples: int | None = setting(
         256, "Images of a task that estimate its Fisher information. none: all.", ge=1, needs="ewc_lambda"
     )
+    can = frozenset({"domains"})
     head: SharedHead
 
     def build(self) -> None:

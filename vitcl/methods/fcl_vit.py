@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FCLViT']
 
-# %% ../../nbs/methods/frozen/06_fcl_vit.ipynb #493ff425
+# %% ../../nbs/methods/frozen/06_fcl_vit.ipynb #68f6d41b
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
@@ -16,8 +16,9 @@ from torch import Tensor, nn
 from ..data.augmentation import Batch
 from .frozen import Frozen
 from .method import Task, require_separate
+from .penalties import OwnPenaltySettings
 from ..models.calibration import Temperature
-from ..models.fcl_vit import TwoPhase
+from ..models.fcl_vit import CachedTwoPhase
 from ..models.ridge import RandomRidge, RidgeSettings
 from ..retention.drift import DriftingMeans
 from ..retention.ewc import EWC, fisher_batch, fisher_information
@@ -38,8 +39,8 @@ def _summary(r: Tensor) -> Tensor:
     """Phase 1's class token beside the mean of its other tokens."""
     return torch.cat([r[:, 0], r[:, 1:].mean(1)], dim=1)
 
-# %% ../../nbs/methods/frozen/06_fcl_vit.ipynb #c88fa56d
-class FCLViT(Frozen, name="fcl-vit", uses=[RidgeSettings], recipe="fcl-vit.yaml"):
+# %% ../../nbs/methods/frozen/06_fcl_vit.ipynb #95bf91b1
+class FCLViT(Frozen, name="fcl-vit", uses=[RidgeSettings, OwnPenaltySettings], recipe="fcl-vit.yaml"):
     """A frozen ViT whose second pass is steered by trained feedback, which EWC protects."""
 
     epochs: int = setting(2, "Epochs of each task.", ge=1)
@@ -63,6 +64,7 @@ class FCLViT(Frozen, name="fcl-vit", uses=[RidgeSettings], recipe="fcl-vit.yaml"
     )
     phase2_weight: float = setting(0.25, "The weight of phase 2 in the prediction without a task.", ge=0)
 
+    can = Frozen.can | {"domains"}
     reads = "tokens"
     task_classifier = "heads"
     folded: Tensor
@@ -70,15 +72,16 @@ class FCLViT(Frozen, name="fcl-vit", uses=[RidgeSettings], recipe="fcl-vit.yaml"
     def __init__(self, settings: Any) -> None:
         super().__init__(settings)
         dim = self.backbone.dim
-        self.model, self.heads, self.ewc = TwoPhase(self.backbone, self.dropout), nn.ModuleList(), EWC()
+        self.model, self.heads, self.ewc = CachedTwoPhase(self.backbone, self.dropout), nn.ModuleList(), EWC()
         self.model.requires_grad_(self.train_tsbs)
         self.ridge, self.means = RandomRidge(2 * dim, settings), DriftingMeans(dim)
         self.temperature = Temperature(start=15)
         self.register_buffer("folded", torch.zeros(0, dim, dim))  # the TSBs as the last task left them
 
     def grow(self, classes: int) -> None:
-        self.heads.append(nn.Linear(self.backbone.dim, classes, bias=False))
-        self.ridge.grow(classes)
+        if classes:  # a new domain trains the first head again
+            self.heads.append(nn.Linear(self.backbone.dim, classes, bias=False))
+            self.ridge.grow(classes)
 
     def check(self, task: Task) -> None:
         require_separate(self, task)
@@ -95,7 +98,7 @@ class FCLViT(Frozen, name="fcl-vit", uses=[RidgeSettings], recipe="fcl-vit.yaml"
         after = self._z(rows)
         if before is not None:
             self.means.follow(before, after)
-        self.means.add(after, rows.labels - task.old_classes)
+        self.means.add(after, rows.labels - task.first_output, domains=task.index * task.is_domain)
         self._fit_task_free(rows, after)
         if self.train_tsbs and self.ewc_lambda:
             self._consolidate(rows)
@@ -104,7 +107,7 @@ class FCLViT(Frozen, name="fcl-vit", uses=[RidgeSettings], recipe="fcl-vit.yaml"
         head, network = self.heads[-1], self.model.network
 
         def prepare(r: Tensor, labels: Tensor) -> Batch:
-            targets = nn.functional.one_hot(labels - task.old_classes, task.new_classes)
+            targets = nn.functional.one_hot(labels - task.first_output, task.classes - task.first_output)
             return Batch(r, labels, to_device(targets.to(r.dtype), r.device))
 
         def loss(batch: Batch) -> dict[str, Tensor]:

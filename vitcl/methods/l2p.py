@@ -21,7 +21,7 @@ from ..models.backbone import embed
 from ..settings import setting
 from ..training.stage import Loss, Stage
 
-# %% ../../nbs/methods/tuned/03_l2p.ipynb #e4e87976
+# %% ../../nbs/methods/tuned/03_l2p.ipynb #fe76b2a0
 class L2P(Pretrained, name="l2p", recipe="l2p.yaml"):
     """A shared pool of prompts, from which each image chooses by its features."""
 
@@ -35,6 +35,8 @@ class L2P(Pretrained, name="l2p", recipe="l2p.yaml"):
     prompt_start: Literal["random", "blank"] = setting(
         "random", "Random numbers, as in the paper, or the tokens of a blank image, which disturb the backbone less."
     )
+
+    can = frozenset({"domains"})
 
     def build(self) -> None:
         super().build()

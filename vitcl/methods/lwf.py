@@ -16,11 +16,11 @@ from ..retention.distillation import divergence_from, frozen_copy
 from ..settings import setting
 from ..training.stage import Loss
 
-# %% ../../nbs/methods/scratch/07_lwf.ipynb #17afc93f
+# %% ../../nbs/methods/scratch/07_lwf.ipynb #9403275a
 def within_task(logits: Tensor, batch: Batch, task: Task) -> Tensor:
     """Cross-entropy over the task's own classes alone."""
-    targets = batch.targets[:, task.old_classes :]
-    return F.cross_entropy(logits[:, task.old_classes :], targets / targets.sum(1, keepdim=True))
+    targets = batch.targets[:, task.first_output :]
+    return F.cross_entropy(logits[:, task.first_output :], targets / targets.sum(1, keepdim=True))
 
 
 class LwF(FromScratch, name="lwf", recipe="lwf.yaml"):
@@ -29,6 +29,8 @@ class LwF(FromScratch, name="lwf", recipe="lwf.yaml"):
     distill_weight: float = setting(1, "The weight of distillation.", ge=0)
     temperature: float = setting(2, "The temperature of distillation.", gt=0)
 
+    can = frozenset({"domains"})
+
     def loss(self, task: Task) -> Loss:
         teacher, sizes = frozen_copy(self.network), self.head.sizes
 
@@ -36,7 +38,8 @@ class LwF(FromScratch, name="lwf", recipe="lwf.yaml"):
             logits = self.network(batch.inputs)
             found = {"classification": within_task(logits, batch, task)}
             if task.old_classes:
-                pairs = zip(teacher(batch.inputs).split(sizes, 1)[:-1], logits.split(sizes, 1), strict=False)
+                old = len(sizes) - (not task.is_domain)  # a new domain has no head of its own
+                pairs = zip(teacher(batch.inputs).split(sizes, 1)[:old], logits.split(sizes, 1), strict=False)
                 each = [divergence_from(then, now, self.temperature).mean() for then, now in pairs]
                 found["distillation"] = self.distill_weight * sum(each[1:], each[0])
             return found

@@ -32,7 +32,7 @@ from ..system.processes import world
 from ..training.features import Extractor, FeatureRows, Kind
 from ..training.stage import Loss, Schedule, Stage
 
-# %% ../../nbs/methods/core/02_method.ipynb #221a06e9
+# %% ../../nbs/methods/core/02_method.ipynb #a63fc1d5
 class _Common(PixelSettings, DeviceSettings, UnreadableSettings):
     """The settings that every method has."""
 
@@ -55,6 +55,7 @@ class Task:
     index: int
     images: ImageSet
     old_classes: int
+    is_domain: bool = False  # whether it shows the first task's classes again, all of them, and there are no others
 
     @property
     def classes(self) -> int:
@@ -64,11 +65,17 @@ class Task:
     def new_classes(self) -> int:
         return self.classes - self.old_classes
 
+    @property
+    def first_output(self) -> int:
+        """Where the task's own softmax begins: at its new classes, or at 0 for a new domain."""
+        return 0 if self.is_domain else self.old_classes
+
 
 def next_task(tasks: Sequence[Sequence[str]], images: ImageSet) -> Task:
     """The task that `images` make for a method whose earlier lessons added the classes in `tasks`."""
     known = [name for names in tasks for name in names]
-    return Task(len(tasks), images.select(list(dict.fromkeys([*known, *images.present]))), len(known))
+    is_domain = bool(tasks) and {*images.present} == {*known} == {*tasks[0]}
+    return Task(len(tasks), images.select(list(dict.fromkeys([*known, *images.present]))), len(known), is_domain)
 
 # %% ../../nbs/methods/core/02_method.ipynb #dd7cc0a4
 _BATCH = 64
@@ -221,7 +228,7 @@ class Method(nn.Module, ABC):
         known_by = type(self).__qualname__, self.settings.in_effect(incidental=False)
         return Extractor.of(f"{self.name}'s encoder", encoder, self.preprocessing, self.runtime.device, known_by)
 
-# %% ../../nbs/methods/core/02_method.ipynb #e6baf8a7
+# %% ../../nbs/methods/core/02_method.ipynb #4af652ee
 def require_two_classes(method: Method, task: Task) -> None:
     """Refuse a first task of one class, for a method that trains one softmax over all classes."""
     if task.classes < 2:
@@ -236,12 +243,20 @@ def require_new(method: Method, task: Task) -> None:
     if not task.new_classes:
         raise DataError(
             f"{method.name} learns through the parts that it adds for new classes, and all of these classes are known. "
-            "Offer the images together with a new class."
+            + ("So a new domain has no meaning for it. " * task.is_domain)
+            + "Offer the images together with a new class."
         )
 
 
 def require_separate(method: Method, task: Task) -> None:
     """Refuse known classes or a single new one, for a method that trains each task's own softmax once."""
+    if task.is_domain and "domains" in method.can:
+        return
+    if task.is_domain:
+        raise DataError(
+            f"{method.name} learns each class once, and sets a task's classes against the earlier ones. A new domain "
+            "brings no class, so it has no meaning for this method. Use ranpac, icarl, lwf, slca or a prompt method."
+        )
     if known := [name for name in task.images.present if name in task.images.classes[: task.old_classes]]:
         raise DataError(
             f"{method.name} learns each class once, in one task, and already knows {some(known)}. "

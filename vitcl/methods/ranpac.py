@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RanPAC']
 
-# %% ../../nbs/methods/frozen/03_ranpac.ipynb #6116bd3b
+# %% ../../nbs/methods/frozen/03_ranpac.ipynb #e8b8e49b
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -16,17 +16,19 @@ from ..data.augmentation import Batch, mirror_half
 from ..errors import DataError
 from .closed_form import ClosedForm
 from .method import Task
+from .penalties import OwnPenaltySettings, penalty_setting
 from ..models.ridge import RandomRidge, RidgeSettings
 from ..models.tuning import new_adapter
+from ..parts import ImportPath
 from ..settings import setting
 from ..system.devices import compile_setting
 from ..training.stage import Schedule, Stage
 
-# %% ../../nbs/methods/frozen/03_ranpac.ipynb #a94ed707
+# %% ../../nbs/methods/frozen/03_ranpac.ipynb #830359b7
 _ADAPTER = {"adapter": (True,)}
 
 
-class RanPAC(ClosedForm, name="ranpac", uses=[RidgeSettings], recipe="ranpac.yaml"):
+class RanPAC(ClosedForm, name="ranpac", uses=[RidgeSettings, OwnPenaltySettings], recipe="ranpac.yaml"):
     """Ridge regression on random features of a frozen backbone."""
 
     adapter: bool = setting(False, "Train adapters in the backbone during the first task.")
@@ -36,6 +38,7 @@ class RanPAC(ClosedForm, name="ranpac", uses=[RidgeSettings], recipe="ranpac.yam
     lr: float = setting(1e-3, "The peak learning rate.", only_with=_ADAPTER, gt=0)
     flip: bool = setting(True, "Mirror half of the adapter's training images.", only_with=_ADAPTER)
     compile_: bool = compile_setting(only_with=_ADAPTER)
+    penalty: ImportPath | None = penalty_setting(only_with=_ADAPTER)
 
     can = ClosedForm.can  # which still holds, since the adapter trains only once
 

@@ -5,17 +5,16 @@
 # %% auto #0
 __all__ = ['BUILT_IN', 'find_method', 'method_for', 'import_path', 'saved_method', 'refuse_foreign']
 
-# %% ../../nbs/methods/01_registry.ipynb #d88681d7
+# %% ../../nbs/methods/01_registry.ipynb #49ca5d3b
 import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
-from importlib.util import find_spec
-from pathlib import Path
 
 from ..errors import SettingsError, suggest
+from .anacp import AnaCP
 from .bounds import FinetunePretrained, JointPretrained
 from .ccil import CCIL
 from .closed_form import FrozenMeans
@@ -27,6 +26,7 @@ from .dytox import DyTox, DyToxPlus
 from .ease import EASE
 from .ewc import WholeEWC
 from .fcl_vit import FCLViT
+from .fecam import FeCAM
 from .finetune import Finetune
 from .foster import FOSTER
 from .icarl import ICaRL
@@ -43,13 +43,14 @@ from .slca import SLCA
 from .ucir import UCIR
 from .wa import WA
 from ..models.networks import names_weights
+from ..parts import in_current_folder, written_for_vitcl
 from ..settings import Settings
 
-# %% ../../nbs/methods/01_registry.ipynb #6aa8f39c
+# %% ../../nbs/methods/01_registry.ipynb #c47bdb94
 BUILT_IN: tuple[type[Method], ...] = (
     *(Finetune, Replay, ICaRL, DyTox, DyToxPlus, Joint),
     *(LwF, WholeEWC, WA, UCIR, PODNet, DER, DarkReplay, FOSTER, CCIL),
-    *(FrozenMeans, RanPAC, LayUP, Multiview, FCLViT),
+    *(FrozenMeans, RanPAC, LayUP, Multiview, FeCAM, AnaCP, FCLViT),
     *(FinetunePretrained, JointPretrained, L2P, DualPrompt, CodaPrompt, SLCA, EASE),
 )
 
@@ -86,18 +87,16 @@ def _load(entries: list[EntryPoint]) -> type[Method]:
         raise SettingsError(f'{subject} leads to a method that {has}. Its class statement needs name="{entry.name}".')
     return found
 
-# %% ../../nbs/methods/01_registry.ipynb #03e2aea2
+# %% ../../nbs/methods/01_registry.ipynb #99a7e659
 _IMPORT_PATH = re.compile(r"(\w+(?:\.\w+)*)[:.](\w+)")
 
 
 def _imported(module: str, name: str) -> object:
-    sys.path.append(here := str(Path.cwd()))  # last, so that it hides nothing that is installed
     try:
-        found = getattr(import_module(module), name, None)
+        with in_current_folder():
+            found = getattr(import_module(module), name, None)
     except ModuleNotFoundError as error:
         raise SettingsError(f"Cannot import the method {module}:{name}: {error}.") from None
-    finally:
-        sys.path.remove(here)
     if not (isinstance(found, type) and issubclass(found, Method)):
         raise SettingsError(f"{module} has no subclass of vitcl.Method named {name}.")
     return found
@@ -124,7 +123,7 @@ def method_for(method: object, settings: Mapping[str, object]) -> type[Method]:
     """`find_method`, but `finetune` and `joint` on pretrained weights are their counterparts for those."""
     found = find_method(method)
     counterparts: dict[type[Method], type[Method]] = {Finetune: FinetunePretrained, Joint: JointPretrained}
-    return counterparts.get(found, found) if names_weights(str(settings.get("backbone", ""))) else found
+    return counterparts.get(found, found) if names_weights(settings.get("backbone", "")) else found
 
 
 def import_path(method: type[Method]) -> str:
@@ -137,18 +136,10 @@ def import_path(method: type[Method]) -> str:
             return method.name
     return f"{method.__module__}:{method.__name__}"
 
-# %% ../../nbs/methods/01_registry.ipynb #97b196d9
+# %% ../../nbs/methods/01_registry.ipynb #4e8c44b5
 def _package_and_class(path: str) -> tuple[str, str]:
     parts = re.split(r"[\s.:]+", path)
     return parts[0], parts[-1]
-
-
-def _written_for_vitcl(module: str) -> bool:
-    top, *below = module.split(".")
-    if "__main__" in module or not (spec := find_spec(top)):
-        return False
-    place = Path(next(iter(spec.submodule_search_locations or [spec.origin or top])), *below)
-    return any(f.is_file() and b"vitcl" in f.read_bytes() for f in (place.with_suffix(".py"), place / "__init__.py"))
 
 
 def saved_method(name: str, path: str | None) -> type[Method]:
@@ -159,7 +150,7 @@ def saved_method(name: str, path: str | None) -> type[Method]:
         return METHODS[name]
     if entries := [e for e in _declared(name) if not path or _package_and_class(e.value) == _package_and_class(path)]:
         return _load(entries)
-    if (parts := _IMPORT_PATH.fullmatch(path or "")) and _written_for_vitcl(parts[1]):
+    if (parts := _IMPORT_PATH.fullmatch(path or "")) and written_for_vitcl(parts[1]):
         return find_method(path)
     path = path or "MODULE:CLASS"
     install = f', or install a package that declares {name} = "{path}" under [project.entry-points."{_GROUP}"]'

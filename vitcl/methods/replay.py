@@ -23,7 +23,7 @@ from ..retention.memory import MemorySettings, ReplayMemory
 from ..system.devices import to_device
 from ..training.stage import Stage
 
-# %% ../../nbs/methods/scratch/04_replay.ipynb #9a3aa6e6
+# %% ../../nbs/methods/scratch/04_replay.ipynb #6af0c8ef
 MAX_REPLAYED = 100_000_000
 
 
@@ -52,7 +52,9 @@ class Replay(FromScratch, name="replay", uses=[MemorySettings], recipe="replay.y
         held, offered = self.exemplars(task.images.classes), task.images.counts > 0
         candidates = task.images + held.take(offered[held.labels])
         data = {name: self.infer(function, candidates) for name, function in keep.items()}
-        self.memory.update(candidates, self.infer(self.backbone, candidates), **data)
+        domains = torch.full((len(task.images),), task.index * task.is_domain)
+        domains = torch.cat([domains, self.memory._origins()[offered[held.labels]]])
+        self.memory.update(candidates, self.infer(self.backbone, candidates), domains, **data)
 
     def recall(self, name: str, task: Task, samples: Tensor) -> tuple[Tensor, Tensor]:
         """For a main stage's `batch.samples`: which are exemplars, and what `remember` kept for those as `name`."""

@@ -21,7 +21,7 @@ from ..settings import setting
 from ..system.devices import to_device
 from ..training.stage import Parts, Schedule, Stage
 
-# %% ../../nbs/methods/tuned/06_slca.ipynb #9153c3ad
+# %% ../../nbs/methods/tuned/06_slca.ipynb #4ec95247
 _DRAWS, _ALIGNMENT_COST = 256, 0.001  # features drawn for a class, and their weight in the progress bar
 
 
@@ -44,6 +44,7 @@ class SLCA(Pretrained, name="slca", recipe="slca.yaml"):
     align_epochs: int = setting(3, "Epochs of aligning the heads, on 256 drawn features per class.", ge=1)
     temperature: float = setting(0.1, "What the logits are divided by once they have length 1.", gt=0)
 
+    can = frozenset({"domains"})
     means: Tensor
     factors: Tensor  # the Cholesky factor of each class's covariance
 
@@ -56,7 +57,8 @@ class SLCA(Pretrained, name="slca", recipe="slca.yaml"):
 
     def grow(self, classes: int) -> None:
         super().grow(classes)
-        self.aligned.grow(classes)
+        if classes:
+            self.aligned.grow(classes)
 
     def trained(self) -> Parts:
         return [self.vit, self.head.tasks[-1]]
@@ -64,11 +66,17 @@ class SLCA(Pretrained, name="slca", recipe="slca.yaml"):
     def learn(self, task: Task) -> Iterator[Stage]:
         yield replace(self.main_stage(task), rates={self.vit: self.backbone_rate})
         features = self.features_of(task.images).double()
-        for label in range(task.old_classes, task.classes):
+        means, factors = list(self.means), list(self.factors)
+        for label in range(task.first_output, task.classes):
             own = features[task.images.labels == label]
-            covariance = own.T.cov(correction=int(len(own) > 1)) + 1e-4 * torch.eye(self.dim)
-            self.means = torch.cat([self.means, own.mean(0)[None].to(self.means)])
-            self.factors = torch.cat([self.factors, torch.linalg.cholesky(covariance)[None].to(self.factors)])
+            mean, covariance = own.mean(0), own.T.cov(correction=int(len(own) > 1)) + 1e-4 * torch.eye(self.dim)
+            if task.is_domain:  # one Gaussian for the class, in which each domain weighs the same
+                share, factor, gap = 1 / (task.index + 1), factors[label].cpu().double(), means[label].cpu() - mean
+                earlier = factor @ factor.T + share * gap.outer(gap)
+                mean, covariance = mean + (1 - share) * gap, share * covariance + (1 - share) * earlier
+            means[label : label + 1] = [mean.to(self.means)]
+            factors[label : label + 1] = [torch.linalg.cholesky(covariance).to(self.factors)]
+        self.means, self.factors = torch.stack(means), torch.stack(factors)
         self.aligned.load_state_dict(self.head.state_dict())
         if task.old_classes:
             yield self._alignment(task)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_WEIGHTS', 'MAX_PATCHES', 'ConViTSettings', 'Block', 'ClassBlock', 'ConViT']
 
-# %% ../../nbs/models/01_convit.ipynb #fde8326c
+# %% ../../nbs/models/01_convit.ipynb #3cefab8d
 from typing import Literal, Self
 
 import torch
@@ -17,19 +17,20 @@ from ..layers.attention import SelfAttention, init_linear
 from ..layers.class_attention import ClassAttention
 from ..layers.gpsa import GatedPositionalAttention
 from ..layers.lpa import LAMBDA_INIT, LocalityPreservedAttention
+from ..parts import ImportPath, is_import_path, load_part
 from ..settings import Settings, setting, spell
 from ..system.graphs import blocks_are_compiled, call_compiled
 
-# %% ../../nbs/models/01_convit.ipynb #5a409273
+# %% ../../nbs/models/01_convit.ipynb #060e6509
 _CONVIT = {"backbone": ("convit",)}
 _LPA = _CONVIT | {"attention": ("lpa",)}
 MAX_WEIGHTS, MAX_PATCHES = 20 * 10**9, 256**2
 
 
 class ConViTSettings(Settings):
-    backbone: str = setting("convit", "convit, resnet32, resnet18, or a timm architecture.")
-    attention: Literal["lpa", "gpsa", "vanilla"] = setting(
-        "lpa", "The kind of attention over patches.", only_with=_CONVIT
+    backbone: str = setting("convit", "convit, resnet32, resnet18, a timm architecture, or your own module:Class.")
+    attention: Literal["lpa", "gpsa", "vanilla"] | ImportPath = setting(
+        "lpa", "The attention over patches: lpa, gpsa, vanilla, or your own module:Class.", only_with=_CONVIT
     )
     depth: int = setting(5, "Attention blocks before the class-attention block.", ge=1, le=10_000, only_with=_CONVIT)
     lpa_layers: Literal["all"] | NonNegativeInt = setting(
@@ -128,8 +129,11 @@ class ClassBlock(Block):
             return self.finish(own.flatten(0, 1), attended.flatten(0, 1)).view(own.shape)
         return self.finish(own, attended)
 
-# %% ../../nbs/models/01_convit.ipynb #43f9ae57
-def _attention(settings: ConViTSettings, layer: int) -> SelfAttention:
+# %% ../../nbs/models/01_convit.ipynb #1f0e41d1
+def _attention(settings: ConViTSettings, layer: int) -> nn.Module:
+    if is_import_path(settings.attention):
+        own: nn.Module = load_part("attention", settings.attention)(settings.dim, settings.num_heads)
+        return own
     if settings.attention == "vanilla":
         return SelfAttention(settings.dim, settings.num_heads)
     if settings.attention == "lpa" and (settings.lpa_layers == "all" or layer < settings.lpa_layers):
@@ -156,19 +160,28 @@ class ConViT(nn.Module):
         self.tokens = nn.ParameterList([0.02 * torch.randn(dim)])
         self.class_block = ClassBlock(ClassAttention(dim, settings.num_heads), dim, settings.mlp_ratio, rates[-1])
 
+    def embedded(self, images: Tensor) -> Tensor:
+        """The patches as they enter the first block, (B, N, dim)."""
+        patches: Tensor = self.embed(images).flatten(2).mT.contiguous() + self.position
+        return patches
+
     def patches(self, images: Tensor, maps: list[Tensor] | None = None) -> Tensor:
         """The patches after the last attention block, (B, N, dim). Each block's output is appended to `maps`."""
-        patches: Tensor = self.embed(images).flatten(2).mT.contiguous() + self.position
+        patches = self.embedded(images)
         for block in self.blocks:
             patches = block(patches)
             if maps is not None:
                 maps.append(patches.mT.unflatten(2, self.grid))
         return patches
 
-    def forward(self, images: Tensor, maps: list[Tensor] | None = None) -> Tensor:
-        tokens = torch.stack(list(self.tokens)).expand(images.shape[0], -1, -1)
-        read: Tensor = self.class_block(torch.cat([tokens, self.patches(images, maps)], dim=1), len(self.tokens))
+    def read(self, patches: Tensor) -> Tensor:
+        """The features that the class-attention block reads from the last block's patches."""
+        tokens = torch.stack(list(self.tokens)).expand(patches.shape[0], -1, -1)
+        read: Tensor = self.class_block(torch.cat([tokens, patches], dim=1), len(self.tokens))
         return read.flatten(1)
+
+    def forward(self, images: Tensor, maps: list[Tensor] | None = None) -> Tensor:
+        return self.read(self.patches(images, maps))
 
     def with_maps(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The features, and each block's output as (B, dim, rows, columns)."""

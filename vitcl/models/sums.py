@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ..system.processes import world
 
-# %% ../../nbs/models/13_sums.ipynb #b13c881e
+# %% ../../nbs/models/13_sums.ipynb #795f9621
 _CHUNK = 1024
 
 
@@ -63,4 +63,10 @@ class Sums(nn.Module):
         gram = group.sum(gram)
         self.triangle, self.sums = gram.masked_select(upper), self.sums + sign * group.sum(sums)
         self.counts = self.counts + sign * labels.bincount(minlength=len(self.counts)).to(device)
+        return exact(gram.where(upper, gram.T))
+
+    def gram(self) -> Tensor:
+        """The whole of G, in float64."""
+        gram = self.sums.new_zeros(len(self.sums), len(self.sums))
+        gram.masked_scatter_(upper := torch.ones_like(gram, dtype=torch.bool).triu_(), self.triangle)
         return exact(gram.where(upper, gram.T))

@@ -25,8 +25,8 @@ def miniature(name: str, **overrides: Any) -> Path:
     from vitcl.methods.frozen import Frozen
     from vitcl.methods.registry import find_method
     from vitcl.models.checkpoints import write_toy_checkpoint
-    from vitcl.runs.experiment import resolve_run
     from vitcl.runs.run import execute
+    from vitcl.runs.setup import resolve_run
 
     study, folder = read_study(name), Path(mkdtemp(prefix="vitcl"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)

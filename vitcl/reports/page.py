@@ -23,14 +23,14 @@ from matplotlib.figure import Figure
 from ..analysis.style import encode
 from ..system.files import Written
 
-# %% ../../nbs/reports/01_page.ipynb #cdceb5a9
+# %% ../../nbs/reports/01_page.ipynb #049d9403
 def show(*pieces: str) -> None:
-    """Display pieces of HTML that the functions below have made."""
+    """Display sections of a report in a notebook."""
     display(HTML(f'<div class="tex2jax_ignore mathjax_ignore">{"".join(pieces)}</div>'))
 
 
 def text(content: object, tag: str = "p", kind: str = "") -> str:
-    """An element that holds plain text. `kind` is its CSS class."""
+    """A piece of a report that holds plain text, such as a paragraph or an "h2" heading. `kind` is its CSS class."""
     return f"<{tag}{f' class={kind}' if kind else ''}>{escape(str(content))}</{tag}>"
 
 
@@ -71,8 +71,9 @@ def picture(figure: Figure, folder: Path, name: str, caption: str) -> str:
     for kind, content in (("png", png), ("pdf", encode(figure, "pdf"))):
         Written(folder.parent).write(folder / f"{name}.{kind}", content)
     source, width = f"data:image/png;base64,{b64encode(png).decode()}", round(100 * figure.get_figwidth())
-    image = f'<img src="{source}" width="{width}" alt="{escape(name.replace("-", " "))}">'
-    return f"<figure>{image}{text(caption, 'figcaption')}</figure>"
+    legible = f"min-width: {round(0.8 * width)}px"  # on a phone, a wide figure scrolls and does not shrink further
+    image = f'<img src="{source}" width="{width}" style="{legible}" alt="{escape(name.replace("-", " "))}">'
+    return f'<figure><div class="scroll">{image}</div>{text(caption, "figcaption")}</figure>'
 
 
 def numbered(items: Collection[Any]) -> list[tuple[str, Any]]:

@@ -26,7 +26,7 @@ _LATEX |= {"[": "{[}", "*": "{*}", "\n": " "}
 def _finish(escaped: object) -> str:
     return str(escaped).translate(str.maketrans(_LATEX))
 
-# %% ../../nbs/reports/03_tables.ipynb #8a1483bc
+# %% ../../nbs/reports/03_tables.ipynb #d8709d7d
 @dataclass(frozen=True)
 class Table:
     """Rows under a header. The first column is the protocol, and the first `left` are text."""
@@ -35,12 +35,13 @@ class Table:
     rows: Sequence[Sequence[Cell]]
     left: int = 2
     signed: bool = False
+    form: str = ".1f"
 
     def _words(self, cell: Cell) -> str:
         if not isinstance(cell, Estimate):
             return "–" if cell is None else str(cell)
-        mean = f"{cell.mean:z.1f}" if not self.signed else f"{cell.mean:+z.1f}"
-        return mean if cell.deviation is None else f"{mean} ± {cell.deviation:.1f}"
+        mean = f"{cell.mean:{'+' * self.signed}z{self.form}}"
+        return mean if cell.deviation is None else f"{mean} ± {cell.deviation:{self.form}}"
 
     def by_protocol(self) -> dict[str, list[list[str]]]:
         """For each protocol, the header and its rows as text, without the first column."""

@@ -9,7 +9,7 @@ __all__ = ['DriftingMeans']
 import torch
 from torch import Tensor, nn
 
-# %% ../../nbs/retention/05_drift.ipynb #9163f8bc
+# %% ../../nbs/retention/05_drift.ipynb #0c1764cf
 class DriftingMeans(nn.Module):
     """Maps features (B, dim) to cosines with each class's mean, after subtracting the centre of all the means."""
 
@@ -27,10 +27,11 @@ class DriftingMeans(nn.Module):
         slope = torch.linalg.solve(spread, (before - centre).T @ drift)
         self.means = self.means + drift.mean(0) + (self.means - centre) @ slope
 
-    def add(self, features: Tensor, labels: Tensor) -> None:
-        """Append the means of new classes, whose `labels` count from 0."""
+    def add(self, features: Tensor, labels: Tensor, domains: int = 0) -> None:
+        """Append the means of new classes, whose `labels` count from 0, or average them with so many earlier `domains`."""
         members = nn.functional.one_hot(labels).to(features).T
-        self.means = torch.cat([self.means, members @ features / members.sum(1, keepdim=True)])
+        means = members @ features / members.sum(1, keepdim=True)
+        self.means = (domains * self.means + means) / (domains + 1) if domains else torch.cat([self.means, means])
 
     def forward(self, features: Tensor) -> Tensor:
         centre = self.means.mean(0)

@@ -5,12 +5,15 @@
 # %% auto #0
 __all__ = ['fisher_by_loop', 'fisher_batch', 'fisher_information', 'EWC']
 
-# %% ../../nbs/retention/04_ewc.ipynb #6ef3ce57
-from collections.abc import Iterable, Mapping
+# %% ../../nbs/retention/04_ewc.ipynb #b57ea781
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..errors import some
 from ..system.devices import Runtime, evaluating
@@ -28,7 +31,7 @@ def fisher_by_loop(model: nn.Module, inputs: Tensor) -> dict[str, Tensor]:
             totals[name].addcmul_(gradient, gradient, value=1 / len(inputs))
     return totals
 
-# %% ../../nbs/retention/04_ewc.ipynb #9a4a5c60
+# %% ../../nbs/retention/04_ewc.ipynb #a396717c
 def _add_squares(total: Tensor, gradients: Tensor) -> None:
     if total.numel() < 50_000:
         total += gradients.square().sum(0)
@@ -42,8 +45,19 @@ def fisher_batch(model: nn.Module, runtime: Runtime, least: int) -> int:
     return runtime.fitting(least, 128, 3 * sum(weight.nbytes for weight in model.parameters()))
 
 
-def fisher_information(model: nn.Module, batches: Iterable[Tensor]) -> dict[str, Tensor]:
-    """The diagonal Fisher information of each trainable parameter. `model` gives logits, in evaluation mode."""
+def _inputs(batches: Iterable[Any], model: nn.Module) -> Iterator[Tensor]:
+    if isinstance(batches, Tensor):
+        batches = [(batches,)]
+    for batch in batches:
+        pieces = [batch] if isinstance(batch, Tensor) else batch[0].split(8)
+        yield from (piece.to(next(model.parameters()).device) for piece in pieces)
+
+
+def fisher_information(model: nn.Module, batches: Iterable[Any]) -> dict[str, Tensor]:
+    """The diagonal Fisher information of each trainable parameter, from batches of inputs or of (inputs, labels).
+
+    `model` gives logits, and is put in evaluation mode meanwhile.
+    """
     weights = {name: weight.detach() for name, weight in model.named_parameters() if weight.requires_grad}
 
     def log_likelihood(weights: dict[str, Tensor], sample: Tensor, draw: Tensor) -> Tensor:
@@ -52,8 +66,8 @@ def fisher_information(model: nn.Module, batches: Iterable[Tensor]) -> dict[str,
         return log_p.gather(0, label[None])[0]
 
     totals, count = {name: torch.zeros_like(weight) for name, weight in weights.items()}, 0
-    with evaluating(model):
-        for turn, batch in enumerate(batches):
+    with evaluating(model), sdpa_kernel(SDPBackend.MATH):  # vmap cannot batch the fused kernels
+        for turn, batch in enumerate(_inputs(batches, model)):
             draws, count = torch.rand(len(batch)).to(batch.device), count + len(batch)
             if turn % world().size == world().rank:
                 for name, gradient in vmap(grad(log_likelihood), (None, 0, 0))(weights, batch, draws).items():
@@ -62,9 +76,9 @@ def fisher_information(model: nn.Module, batches: Iterable[Tensor]) -> dict[str,
         raise ValueError("There are no samples to estimate the Fisher information on.")
     return {name: world().sum(total) / count for name, total in totals.items()}
 
-# %% ../../nbs/retention/04_ewc.ipynb #919b1529
+# %% ../../nbs/retention/04_ewc.ipynb #f936ad29
 class EWC(nn.Module):
-    """The anchor and the summed Fisher information of one module, as flat buffers that are saved with a model."""
+    """The anchor and the summed Fisher information of one module. Save and load them with `state_dict`."""
 
     anchor: Tensor
     fisher: Tensor
@@ -73,29 +87,59 @@ class EWC(nn.Module):
         super().__init__()
         self.register_buffer("anchor", torch.zeros(0))
         self.register_buffer("fisher", torch.zeros(0))
+        self._shapes: dict[str, list[int]] = {}  # of the parameters that lie flat in those two
 
-    @torch.no_grad()
-    def consolidate(self, module: nn.Module, fisher: Mapping[str, Tensor], normalize: bool = False) -> None:
-        """Anchor `module` where it is, and add a task's `fisher`. It may cover a part of the module, or more."""
-        named = dict(module.named_parameters())
-        uncovered = any(weight.requires_grad and name not in fisher for name, weight in named.items())
+    def _anchored(self, module: nn.Module) -> Iterator[tuple[str, tuple[slice, ...], Tensor, Tensor]]:
+        """For each anchored parameter: its name, where its anchored entries lie, their anchor and their Fisher."""
+        now = {name: list(weight.shape) for name, weight in module.named_parameters()}
+        shapes = self._shapes or (now if len(self.anchor) else {})
+        sizes = [torch.Size(shape).numel() for shape in shapes.values()]
+        for name, shape in shapes.items():
+            if name not in now or len(now[name]) != len(shape) or any(map(int.__lt__, now[name], shape)):
+                raise ValueError(f"EWC has anchored '{name}' as {shape}, and the module has {now.get(name, 'none')}.")
+        parts = (flat.split(sizes) if sizes else () for flat in (self.anchor, self.fisher))
+        for (name, shape), anchor, fisher in zip(shapes.items(), *parts, strict=True):
+            yield name, tuple(map(slice, shape)), anchor.view(shape), fisher.view(shape)
+
+    def consolidate(
+        self, module: nn.Module, fisher: Mapping[str, Tensor] | Iterable[Any], normalize: bool = False
+    ) -> None:
+        """Anchor `module` where it is, and add a task's `fisher`, or estimate that from a `DataLoader` of the task."""
+        named = {name: weight.detach() for name, weight in module.named_parameters()}
+        fisher = fisher if isinstance(fisher, Mapping) else fisher_information(module, fisher)
+        uncovered = any(weight.requires_grad and name not in fisher for name, weight in module.named_parameters())
         strays = [name for name in fisher if (fisher[name].shape != named[name].shape if name in named else uncovered)]
         if strays or not fisher.keys() & named.keys():
             raise ValueError(
                 f"The Fisher information should be named and shaped like the module's parameters, {some(named, 3)}. "
                 + (f"These entries are not: {some(strays, 3)}." if strays else "It has none of them.")
             )
-        new = torch.cat([fisher.get(name, torch.zeros_like(weight)).flatten() for name, weight in named.items()])
+        new = torch.cat(
+            [fisher.get(name, torch.zeros_like(weight)).detach().flatten() for name, weight in named.items()]
+        )
         if normalize:
             new = new / new.mean().clamp(min=1e-30)
-        self.fisher = self.fisher + new if len(self.fisher) else new
-        self.anchor = torch.cat([weight.flatten() for weight in named.values()])
+        views = dict(zip(named, new.split([weight.numel() for weight in named.values()]), strict=True))
+        for name, entries, _, earlier in self._anchored(module):
+            views[name].view(named[name].shape)[entries] += earlier.to(new)
+        self.fisher, self.anchor = new, torch.cat([weight.flatten() for weight in named.values()])
+        self._shapes = {name: list(weight.shape) for name, weight in named.items()}
 
     def penalty(self, module: nn.Module) -> Tensor:
         """The EWC penalty for λ = 1. It is 0 until the first task has been consolidated."""
-        if not len(self.anchor):
-            return self.anchor.new_zeros(())
-        weights = list(module.parameters())
-        sizes = [weight.numel() for weight in weights]
-        parts = zip(weights, self.anchor.split(sizes), self.fisher.split(sizes), strict=True)
-        return torch.stack([(f * (weight.flatten() - anchor).square()).sum() for weight, anchor, f in parts]).sum() / 2
+        named = dict(module.named_parameters())
+        self.to(next(iter(named.values())).device)
+        terms = [(f * (named[name][at] - anchor).square()).sum() for name, at, anchor, f in self._anchored(module)]
+        return torch.stack(terms).sum() / 2 if terms else self.anchor.new_zeros(())
+
+    def _save_to_state_dict(self, state: dict[str, Tensor], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(state, prefix, keep_vars)
+        if self._shapes:
+            state[f"{prefix}shapes"] = torch.tensor(list(json.dumps(self._shapes).encode()), dtype=torch.uint8)
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *more: Any) -> None:
+        shapes = state.pop(f"{prefix}shapes", None)
+        self._shapes = {} if shapes is None else json.loads(bytes(shapes.tolist()))
+        for name in ("anchor", "fisher"):
+            setattr(self, name, torch.empty_like(state.get(prefix + name, self.anchor), device=self.anchor.device))
+        super()._load_from_state_dict(state, prefix, *more)

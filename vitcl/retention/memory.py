@@ -38,8 +38,15 @@ class MemorySettings(Settings):
         """About how many exemplars `classes` classes will have, if each brought `per_class` images."""
         return classes * min(self.quota(classes), per_class) if classes else 0
 
-# %% ../../nbs/retention/02_memory.ipynb #be6b09b3
+# %% ../../nbs/retention/02_memory.ipynb #3c272e29
 _DATA = "data_"
+
+
+def _in_turns(features: Tensor, domains: Tensor, quota: int, label: int) -> Tensor:
+    """Herd each domain of a class, and take one from each in turn. Which goes first changes from class to class."""
+    groups = [(domains == domain).nonzero()[:, 0] for domain in domains.unique().roll(-label)]
+    herded = [rows[herd(features[rows], quota)] for rows in groups]
+    return torch.cat(herded)[torch.cat([torch.arange(len(rows)) for rows in herded]).argsort(stable=True)[:quota]]
 
 
 class ReplayMemory(nn.Module):
@@ -47,6 +54,7 @@ class ReplayMemory(nn.Module):
 
     pixels: Tensor
     labels: Tensor
+    domains: Tensor | None  # the domain of each exemplar, once there are several
 
     def __init__(self, settings: MemorySettings, preprocessing: Preprocessing) -> None:
         super().__init__()
@@ -54,6 +62,7 @@ class ReplayMemory(nn.Module):
         side = preprocessing.canvas
         self.register_buffer("pixels", torch.zeros(0, side, side, 3, dtype=torch.uint8))
         self.register_buffer("labels", torch.zeros(0, dtype=torch.long))
+        self.register_buffer("domains", None)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -71,10 +80,14 @@ class ReplayMemory(nn.Module):
         rows = self.get_buffer(_DATA + name)
         return rows.where(rows != torch.finfo(rows.dtype).min, torch.nan) if rows.is_floating_point() else rows
 
-    def update(self, candidates: ImageSet, features: Tensor, **data: Tensor) -> None:
+    def _origins(self) -> Tensor:
+        return torch.zeros(len(self), dtype=torch.long) if self.domains is None else self.domains.cpu()
+
+    def update(self, candidates: ImageSet, features: Tensor, domains: Tensor | None = None, /, **data: Tensor) -> None:
         """Herd the classes that `candidates` has images of, and trim the rest.
 
-        `features`, and each tensor of `data`, has one entry for each candidate.
+        `features`, and each tensor of `data`, has one entry for each candidate. So has `domains`, which numbers the
+        domains that share a class's room evenly.
         """
         if not features.isfinite().all():
             raise TrainingError("Training diverged: the network's features became NaN or infinite. Try a lower lr.")
@@ -83,14 +96,21 @@ class ReplayMemory(nn.Module):
             raise TrainingError("The memory needs the same kinds of data at every update, with a row for each image.")
         quota = self.settings.quota(len(candidates.classes))
         held, offered, kept = self.labels.cpu(), torch.from_numpy(candidates.labels), []
+        domains = torch.zeros_like(offered) if domains is None else domains
         for label in range(len(candidates.classes)):  # positions count through the exemplars, then the candidates
             rows = (offered == label).nonzero()[:, 0]
             earlier = (held == label).nonzero()[:quota, 0]
-            kept.append(len(held) + rows[herd(features[rows], quota)] if len(rows) else earlier)
+            kept.append(
+                len(held) + rows[_in_turns(features[rows], domains[rows], quota, label)] if len(rows) else earlier
+            )
         order, device = torch.cat(kept), self.labels.device
         pictures = (self.images(candidates.classes) + candidates).take(order).pictures
         self.pixels = torch.stack([torch.tensor(self.preprocessing.decode(picture)) for picture in pictures]).to(device)
-        self.labels = torch.cat([held, offered])[order].to(device)
+        origins = torch.cat([self._origins(), domains])[order]
+        self.labels, self.domains = (
+            torch.cat([held, offered])[order].to(device),
+            origins.to(device) if origins.any() else None,
+        )
         for name, new in data.items():
             old = (self.get_buffer(_DATA + name) if name in names else new[:0]).cpu()
             if old.shape[1:] != new.shape[1:]:
@@ -104,7 +124,7 @@ class ReplayMemory(nn.Module):
             setattr(self, name, rows[kept])
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *more: Any) -> None:
-        for key in (key for key in state if key.startswith(prefix + _DATA)):
+        for key in (key for key in state if key.startswith((prefix + _DATA, f"{prefix}domains"))):
             self.register_buffer(key.removeprefix(prefix), torch.empty_like(state[key], device=self.labels.device))
         super()._load_from_state_dict(state, prefix, *more)
 

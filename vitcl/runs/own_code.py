@@ -41,7 +41,7 @@ def _imported(function: FunctionType) -> Iterator[str]:
         if step.opname == "IMPORT_NAME":
             yield resolve_name("." * level.argval + step.argval, function.__globals__.get("__package__"))
 
-# %% ../../nbs/runs/03_own_code.ipynb #096c5757
+# %% ../../nbs/runs/03_own_code.ipynb #d1d5e149
 class _Walk(pickle.Pickler):
     def __init__(self, file: io.BytesIO, packages: set[str]) -> None:
         super().__init__(file)
@@ -91,13 +91,14 @@ class _Walk(pickle.Pickler):
         return getattr(value, "__bases__", ()), parts
 
 
-def code_of(method: type[Method]) -> str | None:
-    """A hash of the user's code in `method`, or None if it has none. If that cannot be seen, it equals no other."""
-    own = [base for base in method.__mro__ if issubclass(base, Method) and not base.__module__.startswith("vitcl.")]
-    if not own:
+def code_of(thing: Any) -> str | None:
+    """A hash of the user's code in a class or function, or None if it has none. Unseen code equals no other."""
+    is_method = isinstance(thing, type) and issubclass(thing, Method)
+    parts = [base for base in thing.__mro__ if issubclass(base, Method)] if is_method else [thing]
+    if not (packages := {part.__module__.partition(".")[0] for part in parts} - {"vitcl", "torch", "timm"}):
         return None
     try:
-        _Walk(file := io.BytesIO(), {base.__module__.partition(".")[0] for base in own}).dump(method)
+        _Walk(file := io.BytesIO(), packages).dump(thing)
     except Exception:  # pickling runs other people's code, which can raise anything
         return f"{UNSEEN} {uuid.uuid4().hex}"
     return hashlib.sha256(file.getvalue()).hexdigest()[:16]

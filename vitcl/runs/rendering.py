@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['own_kernel', 'render', 'render_run']
 
-# %% ../../nbs/runs/06_rendering.ipynb #e110c47c
-import logging
+# %% ../../nbs/runs/06_rendering.ipynb #5eee3152
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -23,9 +22,10 @@ from nbconvert import HTMLExporter
 
 from ..errors import FolderError
 from .result import NOTEBOOK, REPORT, Result
-from ..system.files import Written
+from ..system.files import Written, locked
+from ..system.processes import is_first_process
 
-# %% ../../nbs/runs/06_rendering.ipynb #da8d56c4
+# %% ../../nbs/runs/06_rendering.ipynb #14a51809
 @contextmanager
 def own_kernel() -> Iterator[KernelManager]:
     """A kernel of this interpreter, which is shut down afterwards."""
@@ -46,9 +46,6 @@ def own_kernel() -> Iterator[KernelManager]:
 
 def _execute(name: str, parameters: Mapping[str, Any]) -> Any:
     notebook = nbformat.reads(files("vitcl.notebooks").joinpath(f"{name}.ipynb").read_text("utf-8"), as_version=4)
-    logger = logging.getLogger("papermill")
-    level = logger.level
-    logger.setLevel(logging.ERROR)  # it warns of every parameter that the notebook does not list
     try:
         with own_kernel() as manager:
             return papermill.execute_notebook(notebook, None, dict(parameters), progress_bar=False, km=manager)
@@ -56,10 +53,8 @@ def _execute(name: str, parameters: Mapping[str, Any]) -> Any:
         if error.ename == FolderError.__name__:
             raise FolderError(error.evalue) from None
         raise
-    finally:
-        logger.setLevel(level)
 
-# %% ../../nbs/runs/06_rendering.ipynb #e93caf9a
+# %% ../../nbs/runs/06_rendering.ipynb #ca603163
 def _to_html(notebook: Any, title: str) -> str:
     template = files("vitcl.notebooks").joinpath("report.html.j2").read_text("utf-8")
     exporter = HTMLExporter(template_name="basic", raw_template=template, exclude_anchor_links=True)
@@ -75,7 +70,7 @@ def render(name: str, parameters: Mapping[str, Any], title: str, notebook_file: 
 
 
 def render_run(result: Result) -> None:
-    """Write the report of a finished run into its folder."""
-    folder = result.folder.resolve()
-    parameters = {**result.settings, "out": str(folder), "train": False}
-    render("run", parameters, f"vitcl: {folder.name}", folder / NOTEBOOK, folder / REPORT)
+    """Write the report of a finished run into its folder, unless it is there."""
+    if is_first_process() and not ((folder := result.folder.resolve()) / REPORT).exists():
+        with locked(folder):
+            render("run_report", {"out": str(folder)}, f"vitcl: {folder.name}", folder / NOTEBOOK, folder / REPORT)

@@ -69,7 +69,7 @@ def _dense(rows: Any) -> Any:
 
 Confusion = Annotated[list[list[int]], BeforeValidator(_dense), PlainSerializer(_sparse)]
 
-# %% ../../nbs/runs/01_result.ipynb #17119902
+# %% ../../nbs/runs/01_result.ipynb #88061c24
 class Result(BaseModel):
     """A finished run. Accuracies are in percent, and lists over tasks are in the order of learning."""
 
@@ -98,6 +98,7 @@ class Result(BaseModel):
     heads: list[list[dict[str, Any]]] | None = None
     rollouts: list[Rollout] = []
     spectrum: list[float] | None = None
+    measures: dict[str, list[float | None]] = {}
     _folder: Path = PrivateAttr(Path())
 
     @classmethod

@@ -23,7 +23,7 @@ from typing import Any
 from ..errors import ERROR_FILE_VARIABLE
 from ..system.signals import PARENT_VARIABLE, STOP_SIGNALS
 
-# %% ../../nbs/studies/05_launching.ipynb #52e0bdc6
+# %% ../../nbs/studies/05_launching.ipynb #7c4114d1
 @dataclass(frozen=True)
 class Order:
     """A run to start or resume. `tag` identifies it in messages, like [3/80]."""
@@ -32,6 +32,7 @@ class Order:
     folder: Path
     tag: str
     label: str
+    report: bool = False
 
 
 class Child:
@@ -41,8 +42,9 @@ class Child:
         self.order, self._scratch = order, TemporaryDirectory()
         config, self._reason = Path(self._scratch.name, "run.json"), Path(self._scratch.name, "error.txt")
         config.write_text(json.dumps(order.settings))
+        options = ["--config", str(config), f"--out={order.folder}", "--report" if order.report else "--no-report"]
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "vitcl", "run", "--config", str(config), f"--out={order.folder}"],
+            [sys.executable, "-m", "vitcl", "run", *options],
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE if tagged else None,
             env={**os.environ, **variables, ERROR_FILE_VARIABLE: str(self._reason), PARENT_VARIABLE: str(os.getpid())},

@@ -21,7 +21,7 @@ from ..errors import DataError, TrainingError
 from ..learner.learner import Learner
 from ..methods.estimates import seconds_per_image
 from ..methods.method import Method, Task
-from ..runs.experiment import Experiment
+from ..runs.setup import Setup
 from .comparison import REPLICATE_KEYS
 from ..system.devices import Runtime
 from ..training.events import EpochDone, Event, StepDone
@@ -35,7 +35,7 @@ class Speed(NamedTuple):
     extraction: float = 0
 
 
-def speed_key(experiment: Experiment) -> str:
+def speed_key(experiment: Setup) -> str:
     """A key that is equal for experiments that train at the same speed on one device."""
     ignored = {*ScenarioSettings.model_fields, *REPLICATE_KEYS, "epochs", "finetune_epochs", "warmup_epochs", "memory"}
     settings = experiment.identity() | {"compile": getattr(experiment.settings, "compile", False)}
@@ -54,7 +54,7 @@ def _sample(method: Method, images: ImageSet, count: int) -> ImageSet:
     return readable([replace(sample, checked=False)], True, method.preprocessing._rendering)[0][0]
 
 
-def measure_speed(experiment: Experiment, tasks: Sequence[Task], trained: int = 2) -> Speed:
+def measure_speed(experiment: Setup, tasks: Sequence[Task], trained: int = 2) -> Speed:
     """The speed on this machine, from the first `trained` tasks, or from as much as ran before the method failed."""
     rates, work, extraction = dict[int, float](), list[float](), 0.0
 

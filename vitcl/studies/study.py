@@ -15,9 +15,9 @@ from typing import Any
 import torch
 
 from ..methods.registry import import_path
-from ..runs.experiment import Experiment
 from ..runs.result import NOTEBOOK, REPORT, RESULTS, STATE
 from ..runs.run_state import default_folder
+from ..runs.setup import Setup
 from ..settings import spell
 from .comparison import varying
 from .launching import Order, Outcomes, run_here, slots
@@ -32,7 +32,7 @@ from ..system.signals import exiting_cleanly
 class Job:
     """One run of a study."""
 
-    experiment: Experiment
+    experiment: Setup
     label: str
     folder: Path
     note: str | None = None  # why an earlier run with the same settings is not reused
@@ -71,7 +71,7 @@ def plan_rows(jobs: list[Job]) -> tuple[list[list[str]], str]:
         [*notes, f"{total} {gpu_estimate(loads)}".strip()]
     )
 
-# %% ../../nbs/studies/08_study.ipynb #2755b57e
+# %% ../../nbs/studies/08_study.ipynb #7efd8bae
 Launch = Callable[[Sequence[Order]], Outcomes]
 
 
@@ -86,17 +86,23 @@ def here(jobs: int | None = None) -> Launch:
 
 
 def run_study(
-    study: Study, overrides: Mapping[str, Any], out: Path, runs: Path, launch: Launch, command: str = ""
+    study: Study,
+    overrides: Mapping[str, Any],
+    out: Path,
+    runs: Path,
+    launch: Launch,
+    command: str = "",
+    reports: bool = False,
 ) -> Contents:
-    """Finish the study's runs, and write its report into `out` if any of them succeeded."""
+    """Finish the study's runs, and write its report into `out` if any succeeded. With `reports`, each run gets its own too."""
     jobs, orders = jobs_of(study, overrides, runs), []
     claim_study_folder(out)
     for index, job in enumerate(jobs):
         settings = job.experiment.settings.in_effect() | {"method": import_path(job.experiment.method)}
-        order = Order(settings, job.folder, f"[{index + 1}/{len(jobs)}]", job.label)
+        order = Order(settings, job.folder, f"[{index + 1}/{len(jobs)}]", job.label, reports)
         if job.note:
             print(f"{order.tag} {job.note}", file=sys.stderr)
-        if job.state == "finished" and (job.folder / REPORT).exists():
+        if job.state == "finished" and (not reports or (job.folder / REPORT).exists()):
             print(f"{order.tag} {job.label}: already finished", file=sys.stderr)
         else:
             orders.append(order)

@@ -19,7 +19,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from ..config import normal_keys, parse_list, read_config
 from ..errors import SettingsError, suggest
 
-# %% ../../nbs/studies/02_study_file.ipynb #15b152b7
+# %% ../../nbs/studies/02_study_file.ipynb #a83d03d9
 class PublishedRow(BaseModel):
     """A row of a paper's table: Last, Avg and Forgetting by split, and the settings of our runs that mirror it."""
 
@@ -64,7 +64,7 @@ class Study(BaseModel):
     @field_validator("report")
     @classmethod
     def _known_report(cls, report: str) -> str:
-        if report not in (known := sorted(set(_shipped(".ipynb")) - {"run"})):
+        if report not in (known := sorted(set(_shipped(".ipynb")) - {"run", "run_report"})):
             raise ValueError(f"choose one of {', '.join(known)}")
         return report
 

@@ -17,13 +17,13 @@ from ..data.sources import ReadingSettings, Source, open_source
 from ..errors import SettingsError, suggest
 from ..methods.method import METHODS, Method, Task
 from ..methods.registry import find_method
-from ..runs.experiment import Experiment, resolve_run, run_schema
+from ..runs.setup import Setup, resolve_run, run_schema
 from .comparison import REPLICATE_KEYS
 from .speeds import Speed, gpu_speeds, measure_speed, speed_key
 from .study_file import Study, expand
 
-# %% ../../nbs/studies/04_study_plan.ipynb #d3da27e7
-def plan(study: Study, overrides: Mapping[str, Any]) -> list[Experiment]:
+# %% ../../nbs/studies/04_study_plan.ipynb #3b579391
+def plan(study: Study, overrides: Mapping[str, Any]) -> list[Setup]:
     """The distinct experiments of a study, validated."""
     cells = expand(study, overrides)
     for name in {str(cell["method"]) for cell in cells if "method" in cell}:
@@ -37,11 +37,13 @@ def plan(study: Study, overrides: Mapping[str, Any]) -> list[Experiment]:
     # An override may well leave some of the file's own keys idle, as attention=gpsa does lambda_init.
     if idle := [key for key in (overrides or named) if key not in used]:
         raise SettingsError(f"No run of this study uses '{idle[0]}'.{suggest(idle[0], used)}")
+    for experiment in experiments:
+        experiment.own_parts()
     distinct = {json.dumps([e.identity(), e.sources], sort_keys=True): e for e in experiments}
     return list(distinct.values())
 
 # %% ../../nbs/studies/04_study_plan.ipynb #e981324f
-def as_published(study: Study, experiment: Experiment) -> bool:
+def as_published(study: Study, experiment: Setup) -> bool:
     """Whether `experiment` follows the protocol of the study's published table."""
     ours = experiment.identity()
     free = {key: [ours[key]] for key in (*REPLICATE_KEYS, "recipe") if key in ours}
@@ -53,7 +55,7 @@ def as_published(study: Study, experiment: Experiment) -> bool:
 class Workload:
     """What a run has to do: its work in each task, and how many images it passes through a frozen backbone."""
 
-    experiment: Experiment
+    experiment: Setup
     tasks: list[Task]
     work: list[float]
     images: int
@@ -62,7 +64,7 @@ class Workload:
         return self.work[0] * speed.first + sum(self.work[1:]) * speed.later + self.images * speed.extraction
 
 
-def workloads(experiments: Sequence[Experiment]) -> list[Workload]:
+def workloads(experiments: Sequence[Setup]) -> list[Workload]:
     """The workload of each experiment. Each distinct method and scenario is built once, and no image is read."""
 
     @cache
