@@ -109,6 +109,7 @@ def test_two_phases_train_only_the_tsbs_of_any_such_network_and_ewc_protects_the
 def test_timms_convit_is_measured_as_it_measures_itself():
     model = timm.models.convit.ConVit(**SMALL | {"depth": 3, "embed_dim": 4}, local_up_to_layer=2).eval()
     tokens, expected = model.patch_embed(IMAGES) + model.pos_embed, []
+    model(IMAGES)  # which makes its table of distances
     for block in model.blocks[:2]:
         expected.append(block.attn.get_attention_map(block.norm1(tokens)))
         tokens = block(tokens)

@@ -79,7 +79,7 @@ def test_examining_a_model_leaves_it_as_it_was(images):
 
 def test_other_block_types_are_read_and_other_models_refused(images):
     assert vitcl.measure_nonlocality(vit(block_fn=ParallelScalingBlock), images).shape == (3, 4)
-    with pytest.raises(ValueError, match="neither"):
+    with pytest.raises(ValueError, match="not a ViT"):
         vitcl.measure_nonlocality(nn.Conv2d(3, 3, 1), images)
     with pytest.raises(ValueError, match="no images"):
         vitcl.attention_rollout(vit(), [])

@@ -404,7 +404,7 @@ def test_the_readmes_figures_are_the_stored_results():
         "only {}% and {}% of".format(*photos("called unknown, similar")),
         "calls {}% and {}% of the known".format(*photos("kept at 0.95")),
     ]
-    rows = [row for name in ("fp32", "steps") for row in bench(name)["rows"]]
+    rows = [row for name in ("fp32", "steps", "threads", "growth", "reading") for row in bench(name)["rows"]]
     step = next(row for row in rows if row["name"] == "fcl-step")
     phrases += [
         f"is {step['result']['median']:.1f}× as fast",

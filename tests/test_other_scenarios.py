@@ -16,9 +16,8 @@ def test_shots_limit_the_later_classes_for_the_memory_and_joint_training_too():
     result = tiny_run(shots=3)
     assert result.train_counts == [24, 6] and result.test_counts == [10, 10]
     assert vitcl.Learner.load("run/model").method.memory.labels.bincount().tolist() == [12, 12, 3, 3]
-    assert [len(task.images) for task in (setup := resolve_run({"method": "joint", "shots": 3})).tasks(setup.scenario)][
-        -1
-    ] == len(setup.scenario.training_images(0)) + 8 * 3
+    setup = resolve_run({"method": "joint", "shots": 3})
+    assert setup.tasks(setup.scenario)[-1].images.counts[2:].tolist() == [3] * 8
 
 
 def test_imbalance_falls_off_exponentially_and_leaves_the_test_set():

@@ -115,7 +115,7 @@ def wrong_name(model): ...
         ({"attention": nn.MultiheadAttention}, "missing 2 required"),
         ({"attention": "pathlib:Path"}, "not a subclass of torch.nn.Module"),
         ({"attention": "nowhere:Layer"}, "Cannot import attention=nowhere:Layer"),
-        ({"attention": "test_own_parts:Wid"}, "Did you mean 'Wide'"),
+        ({"attention": "test_own_parts:Wid"}, "has nothing named Wid"),
         ({"attention": "lap"}, "'lpa', 'gpsa' or 'vanilla'"),
         ({"penalty": wrong_name}, "maps, method, batch, task"),
         ({"penalty": Wide}, "not a function"),

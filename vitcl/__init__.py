@@ -4,6 +4,7 @@ The public interface is the names in `__all__`, and the components that the Pyth
 """
 
 import os
+import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
 # On a busy machine, OpenMP's threads take the cores from each other by spinning. It reads this as torch is imported.
 if not any(name.startswith(("OMP_", "GOMP_")) for name in os.environ):
     os.environ["GOMP_SPINCOUNT"] = "3000"
+warnings.filterwarnings("ignore", "IProgress not found")  # in a notebook, timm's imports look for widgets
 
 __all__ = [
     "Batch",

@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 
 from .style import COLOURS, plain, series, styled
 
-# %% ../../nbs/analysis/08_accuracy_plots.ipynb #117f57f8
+# %% ../../nbs/analysis/08_accuracy_plots.ipynb #7b595bd9
 Curves = Mapping[str, tuple[Sequence[int], ArrayLike]]  # name → (classes seen, one curve or several)
 
 
@@ -38,7 +38,8 @@ def plot_curves(
         for place, (name, (seen, values)) in enumerate(curves.items()):
             runs = np.atleast_2d(np.asarray(values, float))
             aside = (place - (len(curves) - 1) / 2) * np.ptp(seen) * min(0.015, 0.4 / len(seen) / len(curves))
-            look = series(names.index(name)) | {"linestyle": "-" if names.index(name) < len(COLOURS) else "--"}
+            look = series(names.index(name))
+            look["linestyle"] = "-" if names.index(name) < len(COLOURS) else "--"
             spread = runs.std(0, ddof=1) if len(runs) > 1 else None
             lines[name] = axis.errorbar(np.add(seen, aside), runs.mean(0), spread, elinewidth=0.8, **look).lines[0]
         if differences:

@@ -140,7 +140,7 @@ def _listed(order: list[str], names: Sequence[str]) -> list[str]:
             raise SettingsError(f"class_order names '{name}' twice.")
     return chosen
 
-# %% ../../nbs/data/11_scenarios.ipynb #05c44d78
+# %% ../../nbs/data/11_scenarios.ipynb #7536b5b8
 def _wanted(train: ImageSet, first_task: int, settings: ScenarioSettings) -> NDArray[np.int64]:
     """How many training images each class keeps."""
     counts, names = train.counts, train.classes
@@ -151,7 +151,7 @@ def _wanted(train: ImageSet, first_task: int, settings: ScenarioSettings) -> NDA
             raise SettingsError(f"shots={shots} is more than the training images of a class: {some(short, 4)}.")
         return np.where(np.arange(len(names)) < first_task, counts, shots)
     shares = (settings.imbalance or 1) ** -np.linspace(0, 1, len(names))
-    wanted = ((counts / shares).min() * shares + 1e-6).astype(np.int64)
+    wanted: NDArray[np.int64] = ((counts / shares).min() * shares + 1e-6).astype(np.int64)
     if not wanted.all():
         raise SettingsError(
             f"imbalance={spell(settings.imbalance)} leaves the last class no image, since the first has {wanted[0]:,}."

@@ -11,7 +11,7 @@ from math import isqrt
 import torch
 from torch import Tensor
 
-# %% ../../nbs/layers/01_encoding.ipynb #4cc5d65f
+# %% ../../nbs/layers/01_encoding.ipynb #119c8da9
 Grid = tuple[int, int]  # rows, columns
 
 
@@ -20,9 +20,7 @@ def grid_of(patches: int, grid: Grid | None = None) -> Grid:
     rows, columns = grid or (isqrt(patches),) * 2
     if rows * columns != patches or rows < 1:
         shape = f"a grid of {rows}×{columns}" if grid else "a square; pass grid=(rows, columns)"
-        raise ValueError(
-            f"{patches} patches do not make {shape}. Leave out any class or register tokens, as nonlocality does with tokens=1."
-        )
+        raise ValueError(f"{patches} patches do not make {shape}. Leave out any class or register tokens.")
     return rows, columns
 
 # %% ../../nbs/layers/01_encoding.ipynb #9560a587

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['penalty_setting', 'OwnPenaltySettings', 'penalty_of', 'penalised']
 
-# %% ../../nbs/methods/core/05_penalties.ipynb #77b35908
+# %% ../../nbs/methods/core/05_penalties.ipynb #91854c35
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
 from inspect import isfunction, signature
 from typing import Any
@@ -22,7 +22,7 @@ from ..parts import ImportPath, is_import_path, load_part
 from ..settings import Settings, setting
 from ..training.stage import Stage
 
-# %% ../../nbs/methods/core/05_penalties.ipynb #fb1db6fa
+# %% ../../nbs/methods/core/05_penalties.ipynb #215c5ef8
 _OFFERED = ("maps", "method", "batch", "task")
 
 
@@ -58,7 +58,8 @@ def penalised(stage: Stage, function: Callable[..., Tensor], method: Method, tas
 
     def loss(batch: Batch) -> dict[str, Tensor]:
         try:
-            with nullcontext([]) if encoder is None else attention_maps(encoder) as maps:
+            with ExitStack() as recording:
+                maps = [] if encoder is None else recording.enter_context(attention_maps(encoder))
                 terms = stage.loss(batch)
             if "maps" in wanted and not maps:
                 raise Unreadable(f"{method.name} does not run its attention layers as modules.")

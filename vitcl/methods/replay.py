@@ -23,7 +23,7 @@ from ..retention.memory import MemorySettings, ReplayMemory
 from ..system.devices import to_device
 from ..training.stage import Stage
 
-# %% ../../nbs/methods/scratch/04_replay.ipynb #6af0c8ef
+# %% ../../nbs/methods/scratch/04_replay.ipynb #30d282c4
 MAX_REPLAYED = 100_000_000
 
 
@@ -53,7 +53,7 @@ class Replay(FromScratch, name="replay", uses=[MemorySettings], recipe="replay.y
         candidates = task.images + held.take(offered[held.labels])
         data = {name: self.infer(function, candidates) for name, function in keep.items()}
         domains = torch.full((len(task.images),), task.index * task.is_domain)
-        domains = torch.cat([domains, self.memory._origins()[offered[held.labels]]])
+        domains = torch.cat([domains, self.memory._origins()[torch.from_numpy(offered[held.labels])]])
         self.memory.update(candidates, self.infer(self.backbone, candidates), domains, **data)
 
     def recall(self, name: str, task: Task, samples: Tensor) -> tuple[Tensor, Tensor]:

@@ -23,7 +23,7 @@ from .study_tables import cost_table
 from .tables import Cell, Table
 from ..studies.comparison import METRICS, Estimate
 
-# %% ../../nbs/reports/09_sections.ipynb #bcfefb21
+# %% ../../nbs/reports/09_sections.ipynb #80757ba0
 class _LPASections(Overview):
     def locality(self) -> str:
         """Nonlocality under incremental and under joint training."""
@@ -49,7 +49,7 @@ class _LPASections(Overview):
         for suffix, groups in numbered(self.protocols.values()):
             for image, rollout in enumerate(groups[0].first.rollouts):
                 caption = (
-                    f"Our version of the paper's Figures 1 and 7, on the first test image of the class '{rollout.label}'. "
+                    f"Our version of the paper's Figures 1 and 7, on the first test image of '{rollout.label}'. "
                     "The score is the model's for the true class."
                 )
                 html += self.figure(
@@ -90,9 +90,9 @@ class _LPASections(Overview):
             raise SettingsError("This report needs a setting for its horizontal axis. Name one as the study's sweep.")
         return key
 
-# %% ../../nbs/reports/09_sections.ipynb #5822c198
+# %% ../../nbs/reports/09_sections.ipynb #2bd168e0
 class StudyReport(_LPASections):
-    """The sections of a report on the study in `folder`, as HTML for `vitcl.show`. Figures and tables are saved there."""
+    """The sections of a report on the study in `folder`, as HTML for `vitcl.show`. Its files are saved there."""
 
     @classmethod
     def miniature(cls, name: str, **settings: Any) -> Self:
@@ -102,9 +102,9 @@ class StudyReport(_LPASections):
     def classifiers(self) -> str:
         """Every classifier of each method, told the task and not."""
         explained = (
-            "In percent. Task-IL tells the model which task an image is from, and class-IL does not. For fcl-vit, 'heads' "
-            "is the paper's classifier, 'combined' is ours for class-IL, and 'phase-1' is that without the TSBs. "
-            "Parameters that are solved for, as a ridge classifier's are, do not count as trained."
+            "In percent. Task-IL tells the model which task an image is from, and class-IL does not. For fcl-vit, "
+            "'heads' is the paper's classifier, 'combined' is ours for class-IL, and 'phase-1' is that without the "
+            "TSBs. Parameters that are solved for, as a ridge classifier's are, do not count as trained."
         )
         table = protocols_table(self.groups).publish(self.tables, "protocols")
         return text("Every classifier, under both protocols", "h2") + text(explained) + table

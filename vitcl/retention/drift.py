@@ -9,7 +9,7 @@ __all__ = ['DriftingMeans']
 import torch
 from torch import Tensor, nn
 
-# %% ../../nbs/retention/05_drift.ipynb #0c1764cf
+# %% ../../nbs/retention/05_drift.ipynb #359cd00a
 class DriftingMeans(nn.Module):
     """Maps features (B, dim) to cosines with each class's mean, after subtracting the centre of all the means."""
 
@@ -28,7 +28,7 @@ class DriftingMeans(nn.Module):
         self.means = self.means + drift.mean(0) + (self.means - centre) @ slope
 
     def add(self, features: Tensor, labels: Tensor, domains: int = 0) -> None:
-        """Append the means of new classes, whose `labels` count from 0, or average them with so many earlier `domains`."""
+        """Append the means of new classes, whose `labels` count from 0, or average with those of earlier `domains`."""
         members = nn.functional.one_hot(labels).to(features).T
         means = members @ features / members.sum(1, keepdim=True)
         self.means = (domains * self.means + means) / (domains + 1) if domains else torch.cat([self.means, means])

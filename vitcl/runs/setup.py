@@ -78,7 +78,7 @@ def _with_own_folders(given: Mapping[str, Any]) -> dict[str, Any]:
         else {**given, "data": list(map(spelled, data)) if type(data) is list else spelled(data)}
     )
 
-# %% ../../nbs/runs/04_setup.ipynb #5202e808
+# %% ../../nbs/runs/04_setup.ipynb #eaf45265
 _BY_EXCEPTION: tuple[str, ...] = ("fit", "colours", "bit_depth", "authors_details", "subset", "scenario")
 _BY_EXCEPTION += ("shots", "imbalance", "penalty", "measures")
 _PIXELS = ("size", "canvas", "mean", "std", "squash", "interpolation")
@@ -111,7 +111,7 @@ class Setup:
     @cached_property
     def measures(self) -> dict[str, Callable[..., object]]:
         """The functions that the setting `measures` names, by their own names."""
-        given, found = self.settings.measures or [], {}
+        given, found = self.settings.measures or [], dict[str, Callable[..., object]]()
         for path in [given] if isinstance(given, str) else given:
             if not isfunction(function := load_part("measures", path)) or function.__name__ in found:
                 raise SettingsError(f"measures={path} should be a function, with a name that no other measure has.")

@@ -71,7 +71,7 @@ def plan_rows(jobs: list[Job]) -> tuple[list[list[str]], str]:
         [*notes, f"{total} {gpu_estimate(loads)}".strip()]
     )
 
-# %% ../../nbs/studies/08_study.ipynb #7efd8bae
+# %% ../../nbs/studies/08_study.ipynb #19b11cce
 Launch = Callable[[Sequence[Order]], Outcomes]
 
 
@@ -94,7 +94,7 @@ def run_study(
     command: str = "",
     reports: bool = False,
 ) -> Contents:
-    """Finish the study's runs, and write its report into `out` if any succeeded. With `reports`, each run gets its own too."""
+    """Finish the study's runs, and write its report into `out` if any succeeded. `reports` draws theirs too."""
     jobs, orders = jobs_of(study, overrides, runs), []
     claim_study_folder(out)
     for index, job in enumerate(jobs):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['open_unlabelled']
 
-# %% ../../../nbs/data/sources/22_unlabelled.ipynb #c1d714c0
+# %% ../../../nbs/data/sources/22_unlabelled.ipynb #e2868860
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from os import PathLike
@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset
 
 from ..image_files import as_given
+from ..imageset import ImageSet
 from .archives import through_archives
 from .columns import Sheet, image_column
 from .objects import NO_FILES, image_of, rows_in, sheet_of
@@ -54,13 +55,15 @@ def _in_path(given: Path, settings: ReadingSettings, say: Callable[[str], object
     else:
         yield from [path] if tree is None else tree.images
 
-# %% ../../../nbs/data/sources/22_unlabelled.ipynb #4d6e324c
+# %% ../../../nbs/data/sources/22_unlabelled.ipynb #b393ffe0
 def open_unlabelled(
     images: Any, settings: ReadingSettings | None = None, say: Callable[[str], object] = print
 ) -> Iterator[Any]:
     """Yield every picture in `images`: a path, open file, data set, array or Pillow image, or an iterable of those."""
     settings = settings or ReadingSettings()
-    if sheet := sheet_of(images):
+    if isinstance(images, ImageSet):
+        images = images.pictures
+    elif sheet := sheet_of(images):
         images = _pictures_of(sheet, settings)
     elif isinstance(images, Mapping):
         images = (picture for part in images.values() for picture in open_unlabelled(part, settings, say))
