@@ -41,7 +41,7 @@ def _names(methods: Sequence[str]) -> str:
     wholes = {"every method": list(_schemas()), "every method from scratch": scratch}
     return next((words for words, whole in wholes.items() if list(methods) == whole), ", ".join(methods))
 
-# %% ../../nbs/book/04_settings.ipynb #10843edf
+# %% ../../nbs/book/04_settings.ipynb #ad60c1af
 _LIMITS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 
 
@@ -53,7 +53,7 @@ def _accepts(schema: type[Settings], key: str) -> str:
     limits = [f"{_LIMITS[name]} {spell(bound)}" for name, bound in bounds]
     needs = [f"`{other}={'` or `'.join(map(spell, values))}`" for other, values in role.only_with.items()]
     sentences = [
-        f"one of {', '.join(choices)}" if len(choices) > 1 else "",
+        f"one of {', '.join(choices)}" if len(choices) > 1 and "module:" not in str(field.description) else "",
         " and ".join(limits),
         f"only with {' and '.join(needs)}" if needs else "",
         f"not when `{'` and `'.join(role.needs)}` {'is' if len(role.needs) == 1 else 'are'} none or 0"
