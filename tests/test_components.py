@@ -148,3 +148,27 @@ def test_recorded_maps_give_the_measured_nonlocality_with_a_gradient(network, to
     found = torch.stack([vitcl.nonlocality(layer, tokens=tokens).mean(0) for layer in maps])
     assert_close(found, vitcl.measure_nonlocality(model, IMAGES))
     assert torch.autograd.grad(found.sum(), next(model.blocks[0].attn.parameters()))[0].any()
+
+
+def test_layers_with_and_without_a_class_token_can_share_a_penalty():
+    model = timm.models.convit.ConVit(**SMALL | {"embed_dim": 4}, local_up_to_layer=1).eval()
+    with vitcl.attention_maps(model) as maps:
+        model(IMAGES)
+    found = torch.stack([vitcl.nonlocality(layer, tokens=None).mean(0) for layer in maps])
+    assert_close(found, vitcl.measure_nonlocality(model, IMAGES))
+
+
+def test_usual_mistakes_are_named():
+    vit, ewc, labels = vt.VisionTransformer(**SMALL), vitcl.EWC(), torch.zeros(5)
+    ewc.consolidate(vit, IMAGES)
+    for words, mistake in (
+        ("Most of the module's", lambda: ewc.penalty(vt.VisionTransformer(**SMALL | {"embed_dim": 32}))),
+        ("Give a DataLoader", lambda: ewc.consolidate(vit, TensorDataset(IMAGES, labels))),
+        ("Give a DataLoader", lambda: ewc.consolidate(vit, (IMAGES, labels))),
+        ("Give a DataLoader", lambda: ewc.consolidate(vit, [{"image": IMAGES}])),
+        ("one block", lambda: vitcl.TAB(vit)),
+        ("maps of one layer", lambda: vitcl.nonlocality([IMAGES])),
+        ("runs its blocks twice", lambda: vitcl.measure_nonlocality(vitcl.TwoPhase(vit), IMAGES)),
+    ):
+        with pytest.raises(ValueError, match=words):
+            mistake()

@@ -94,6 +94,17 @@ def test_a_network_of_ones_own_trains_saves_and_loads(digits):
     assert vitcl.Learner.load("model").predict(digits.train.pictures[:5]) == learner.predict(digits.train.pictures[:5])
 
 
+def later_only(task, maps):
+    return locality(maps) if task.index else 0
+
+
+def test_a_penalty_may_skip_a_task_and_another_layer_does_not_load():
+    history = tiny_run(attention=Wide, penalty=later_only).history.query("stage == 'train'")
+    assert history["penalty"].notna().tolist() == (history["task"] == 2).tolist()
+    with pytest.raises(vitcl.FolderError, match="do not fit attention=test_own_parts:Opaque"):
+        vitcl.Learner.load("run/model", attention=Opaque)
+
+
 def test_a_layer_without_maps_trains_and_the_result_says_what_is_missing():
     result = tiny_run(attention=Opaque)
     assert result.nonlocality is None and "Nonlocality is not measured" in result.notes[-1]
@@ -120,6 +131,7 @@ def wrong_name(model): ...
         ({"penalty": wrong_name}, "maps, method, batch, task"),
         ({"penalty": Wide}, "not a function"),
         ({"penalty": lambda maps: 0}, "lambda"),
+        ({"attention": Wide(16, 4)}, "not an instance such as this Wide"),
         ({"penalty_weight": 2}, "no effect"),
         ({"measures": wrong_name}, "a learner and the test images"),
         ({"shots": 13}, "shots=13 is more than"),

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ImportPath', 'is_import_path', 'path_of', 'in_current_folder', 'written_for_vitcl', 'load_part']
 
-# %% ../nbs/03_parts.ipynb #8c929a72
+# %% ../nbs/03_parts.ipynb #3ed74d96
 import re
 import sys
 from collections.abc import Iterator
@@ -13,13 +13,14 @@ from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from types import FunctionType
 from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
 from .errors import SettingsError, suggest
 
-# %% ../nbs/03_parts.ipynb #57160fd7
+# %% ../nbs/03_parts.ipynb #71d2ad9a
 _GIVEN: dict[str, Any] = {}
 
 
@@ -39,6 +40,11 @@ ImportPath = Annotated[str, AfterValidator(_checked)]
 
 def path_of(part: Any) -> str:
     """The import path of a class or a function."""
+    if not isinstance(part, type | FunctionType):
+        raise SettingsError(
+            f"A setting takes a class or a function itself, and not an instance such as this {type(part).__name__}. "
+            "To fix an argument, write a subclass or another function."
+        )
     if part.__name__ == "<lambda>":
         raise SettingsError("A setting cannot be a lambda, which has no name. Define the function with def.")
     _GIVEN.pop(path := f"{part.__module__}:{part.__qualname__}", None)

@@ -12,7 +12,6 @@ import reprlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike, fspath
-from types import FunctionType
 from typing import Any, ClassVar, Literal, Self, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
@@ -53,7 +52,7 @@ class Rule:
     file: str = ""
     source: str = ""
 
-# %% ../nbs/04_settings.ipynb #c6ce7217
+# %% ../nbs/04_settings.ipynb #87215646
 MAX_RANGE = 1_000_000
 
 
@@ -62,12 +61,12 @@ def _from_text(value: object, annotation: Any) -> object:
     choices = [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
     if isinstance(value, PathLike):
         return fspath(value)
-    if isinstance(value, type | FunctionType):
+    if callable(value):
         return path_of(value)
     if isinstance(value, range) and value[MAX_RANGE:]:
         raise SettingsError(f"{value} has more than {MAX_RANGE:,} items, which is too many for a setting.")
     if isinstance(value, list | tuple):
-        return [_from_text(item, None) if isinstance(item, PathLike | FunctionType) else item for item in value]
+        return [_from_text(item, None) if isinstance(item, PathLike) or callable(item) else item for item in value]
     if isinstance(value, bool) and bool not in kinds:
         return str(value)  # or pydantic would take `epochs: true` for one epoch
     if value is None and "none" in choices:

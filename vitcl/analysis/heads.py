@@ -16,7 +16,7 @@ from ..layers.gpsa import GatedPositionalAttention
 from ..layers.lpa import LocalityPreservedAttention
 from ..models.converting import ConvertedAttention
 
-# %% ../../nbs/analysis/07_heads.ipynb #9f157704
+# %% ../../nbs/analysis/07_heads.ipynb #276981f9
 @dataclass(frozen=True)
 class PositionalHeads:
     """One layer's heads, in units of patches. `centre` (heads, 2) and `width` are NaN where a head has no peak.
@@ -39,6 +39,6 @@ def _describe(layer: Any) -> PositionalHeads:
 
 
 def positional_heads(model: nn.Module) -> list[PositionalHeads]:
-    """The heads of each LPA or GPSA layer of `model`, shallowest first."""
+    """The heads of each of vitcl's own LPA and GPSA layers in `model`, shallowest first. It skips any other kind."""
     ours = (LocalityPreservedAttention, GatedPositionalAttention, ConvertedAttention)
     return [_describe(part) for part in model.modules() if isinstance(part, ours) and getattr(part, "as_written", True)]

@@ -5,19 +5,22 @@
 # %% auto #0
 __all__ = ['LayerMaps', 'batches_of', 'has_attention', 'watch_attention']
 
-# %% ../../nbs/analysis/03_probing.ipynb #aa9781ba
+# %% ../../nbs/analysis/03_probing.ipynb #0e411f8b
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
 from ..layers.encoding import Grid
 from ..layers.maps import Unreadable, attention_layers, listening
+from ..models.fcl_vit import TwoPhase
 from ..system.devices import evaluating
 
-# %% ../../nbs/analysis/03_probing.ipynb #e522bcc9
+# %% ../../nbs/analysis/03_probing.ipynb #d9f9d00b
 @dataclass(frozen=True)
 class LayerMaps:
     """One layer's attention, (B, heads, queries, tokens + patches), over a `grid` of patches."""
@@ -38,16 +41,18 @@ class LayerMaps:
 def batches_of(images: Tensor | Iterable[Any], model: nn.Module) -> Iterator[Tensor]:
     """Batches on the model's device, from one tensor or from an iterable of tensors or of (inputs, labels)."""
     device = next(model.parameters()).device
-    for batch in [images] if isinstance(images, Tensor) else images:
+    for batch in [torch.as_tensor(images)] if isinstance(images, Tensor | np.ndarray) else images:
         inputs = batch if isinstance(batch, Tensor) else batch[0]
         if inputs.ndim != 4:
             raise ValueError(f"Expected batches of preprocessed images (B, 3, H, W), not {tuple(inputs.shape)}.")
         yield from (part.to(device) for part in inputs.split(32) if len(part))
 
-# %% ../../nbs/analysis/03_probing.ipynb #bdf9095c
+# %% ../../nbs/analysis/03_probing.ipynb #62097162
 def _transformer(model: nn.Module) -> Any:
     """The part of `model` that has the grid of patches and the blocks."""
     for part in model.modules():
+        if isinstance(part, TwoPhase):
+            raise Unreadable("TwoPhase runs its blocks twice. To measure phase 1, give its network.")
         embedding = getattr(part, "patch_embed", None)
         if hasattr(part, "blocks") and (hasattr(part, "class_block") or hasattr(embedding, "dynamic_feat_size")):
             attention_layers(part)

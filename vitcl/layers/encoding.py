@@ -11,7 +11,7 @@ from math import isqrt
 import torch
 from torch import Tensor
 
-# %% ../../nbs/layers/01_encoding.ipynb #119c8da9
+# %% ../../nbs/layers/01_encoding.ipynb #e68582d1
 Grid = tuple[int, int]  # rows, columns
 
 
@@ -20,7 +20,8 @@ def grid_of(patches: int, grid: Grid | None = None) -> Grid:
     rows, columns = grid or (isqrt(patches),) * 2
     if rows * columns != patches or rows < 1:
         shape = f"a grid of {rows}×{columns}" if grid else "a square; pass grid=(rows, columns)"
-        raise ValueError(f"{patches} patches do not make {shape}. Leave out any class or register tokens.")
+        advice = "Leave out any class or register tokens, which nonlocality does with tokens=None."
+        raise ValueError(f"{patches} patches do not make {shape}. {advice}")
     return rows, columns
 
 # %% ../../nbs/layers/01_encoding.ipynb #9560a587
@@ -39,14 +40,19 @@ def quadratic_encoding(grid: Grid, device: torch.device | None = None) -> Tensor
     offsets = positions[None, :] - positions[:, None]
     return torch.cat([offsets.square().sum(-1, keepdim=True), offsets], dim=-1)
 
-# %% ../../nbs/layers/01_encoding.ipynb #4be927a8
-def nonlocality(attention: Tensor, grid: Grid | None = None, tokens: int = 0) -> Tensor:
+# %% ../../nbs/layers/01_encoding.ipynb #1a006a1d
+def nonlocality(attention: Tensor, grid: Grid | None = None, tokens: int | None = 0) -> Tensor:
     """The mean attention distance of maps (..., heads, N, N), as (..., heads).
 
     The first `tokens` are class or register tokens. They are left out, and each row is rescaled to sum to 1.
+    With None, they are all that the grid, or the largest square, leaves over.
     """
+    if not isinstance(attention, Tensor):
+        raise ValueError(f"nonlocality takes the maps of one layer, as a tensor, and not a {type(attention).__name__}.")
     if attention.ndim < 2 or attention.shape[-1] != attention.shape[-2]:
         raise ValueError(f"Attention maps have the shape (..., N, N), not {tuple(attention.shape)}.")
+    if tokens is None:
+        tokens = max(0, attention.shape[-1] - (grid[0] * grid[1] if grid else isqrt(attention.shape[-1]) ** 2))
     if tokens:
         attention = torch.nn.functional.normalize(attention[..., tokens:, tokens:].float(), p=1, dim=-1, eps=1e-30)
     squared = quadratic_encoding(grid_of(attention.shape[-1], grid), attention.device)[..., 0]

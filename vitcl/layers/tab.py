@@ -43,7 +43,7 @@ class PlainTAB:
     def __call__(self, f: Tensor, g: Tensor) -> Tensor:
         return self.finish(f, (self.attention(f, g) @ self.project(g, 2)).transpose(1, 2).flatten(2))
 
-# %% ../../nbs/layers/07_tab.ipynb #da2cbbaa
+# %% ../../nbs/layers/07_tab.ipynb #7c570bfc
 _PROJECTIONS = {"qkv": 1 / 3, "qk": 1 / 2, "k": 0, "v": 0, "k_proj": 0, "v_proj": 0, "in_proj": 0}  # the queries' share
 
 
@@ -53,6 +53,8 @@ class TAB:
     def __init__(self, block: nn.Module) -> None:
         named = ((name.rpartition(".")[2], part) for name, part in block.named_modules())
         self.block, self._projections = block, [(name, part) for name, part in named if name in _PROJECTIONS]
+        if hasattr(block, "blocks"):
+            raise ValueError(f"A TAB wraps one block, such as model.blocks[0], and not a whole {type(block).__name__}.")
         if not self._projections:
             raise ValueError(
                 f"A TAB needs a block with layers named qkv, or k and v, and {type(block).__name__} has none."

@@ -42,7 +42,7 @@ from ..training.checkpoints import Checkpoint
 from ..training.events import Callback
 from ..training.progress import Progress
 
-# %% ../../nbs/learner/19_learner.ipynb #a6af490e
+# %% ../../nbs/learner/19_learner.ipynb #980cf1a1
 class _Learning:
     def _begin(
         self, kind: type[Method], settings: Settings, keeping: KeepingSettings, reading: Mapping[str, Any]
@@ -88,19 +88,14 @@ class _Learning:
         callbacks: Sequence[Callback] = (),
         progress: bool = True,
     ) -> Lesson:
-        old, read = (
-            {*self.classes},
-            read_lesson(self._model, data, test, lesson_settings(self._reading, reading), progress),
-        )
-        lesson = sort_out(self._model, read.images)
+        read = read_lesson(self._model, data, test, lesson_settings(self._reading, reading), progress)
+        old, lesson, measured = {*self.classes}, sort_out(self._model, read.images), None
         tell_all(read.notes + lesson.notes)
         if len(lesson.fresh):
-            tell_all(
-                self._take_in(lesson, read.images if self.method.cumulative else lesson.fresh, callbacks, progress)
-            )
-        measured = (
-            None if read.test is None else evaluation.evaluate(self._model, self._answers(), read.test, read.official)
-        )
+            images = read.images if self.method.cumulative else lesson.fresh
+            tell_all(self._take_in(lesson, images, callbacks, progress))
+        if read.test is not None:  # only if it will be printed. A benchmark's official test set is used whole.
+            measured = evaluation.evaluate(self._model, self._answers(), read.test, read.official)
         new = [name for name in self.classes if name not in old]
         return Lesson(len(lesson.fresh), new, [name for name in lesson.fresh.present if name not in new], measured)
 
@@ -108,18 +103,15 @@ class _Learning:
         model, before, notes = self._model, self._model.images, []
         self.method.check(task := model.task(images))
         features = extraction_seconds(self.method, [images]) if progress else 0
-        moved = [f"moved {counted(int(before.contradicted(lesson.offered).sum()), 'image')}"] * int(
-            lesson.corrected.any()
-        )
-        with (
-            Progress(self.method.workload(task), features, shown=progress) as bar,
-            self._changing(*moved, _learned(task.images)),
-        ):
+        corrects, descriptions = lesson.corrected.any(), [_learned(task.images)]  # for the model's history
+        if corrects:
+            descriptions.insert(0, f"moved {counted(int(before.contradicted(lesson.offered).sum()), 'image')}")
+        with Progress(self.method.workload(task), features, shown=progress) as bar, self._changing(*descriptions):
             bar.announce()
-            if moved:
+            if corrects:
                 model.take_back(lesson.corrected, lesson.images)
             model.learn(task, [*callbacks, bar])
-            if moved:
+            if corrects:
                 notes = [editing.moves(before, lesson.offered, model.names), *model.drop_empty()]
         if progress and model.keeps_features:
             notes += suspects_note(find_suspects(model.images, model.names.columns, lesson.offered.hashes))

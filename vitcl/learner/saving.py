@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['manifest_of', 'fill', 'Saves']
 
-# %% ../../nbs/learner/17_saving.ipynb #f251a80b
+# %% ../../nbs/learner/17_saving.ipynb #c2cb8138
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -24,8 +24,9 @@ from .manifest import Manifest
 from .model_folder import write_model
 from .restoring import METHOD_FROM, require_same_configuration, restore, use_preprocessing
 from ..methods.registry import import_path
+from ..parts import is_import_path
 
-# %% ../../nbs/learner/17_saving.ipynb #2cb7fee5
+# %% ../../nbs/learner/17_saving.ipynb #213bbf5a
 def manifest_of(model: Knowledge, keeping: KeepingSettings) -> Manifest:
     """All that is saved of a model, apart from its tensors."""
     method, columns = model.method, model.names.columns
@@ -51,6 +52,11 @@ def fill(model: Knowledge, manifest: Manifest, tensors: dict[str, Tensor], folde
         use_preprocessing(model.method, replace(taught, **asdict(model.method.preprocessing._rendering)))
         restore(model.method, tensors)
     except (RuntimeError, KeyError, ValidationError) as error:
+        own = [f"{key}={value}" for key, value in model.method.settings if key != "penalty" and is_import_path(value)]
+        if own:
+            raise FolderError(
+                f"The weights in {folder} do not fit {some(own)}. Use the class that was trained."
+            ) from error
         raise FolderError(f"The model in {folder} is damaged: its weights do not fit its model.json.") from error
     require_same_configuration(manifest, model.method)
 

@@ -22,7 +22,7 @@ from ..parts import ImportPath, is_import_path, load_part
 from ..settings import Settings, setting
 from ..training.stage import Stage
 
-# %% ../../nbs/methods/core/05_penalties.ipynb #215c5ef8
+# %% ../../nbs/methods/core/05_penalties.ipynb #cdc631af
 _OFFERED = ("maps", "method", "batch", "task")
 
 
@@ -36,7 +36,7 @@ class OwnPenaltySettings(Settings):
     penalty_weight: float = setting(1, "What the penalty is multiplied by.", needs="penalty")
 
 
-def penalty_of(settings: Settings, named: bool = True) -> Callable[..., Tensor] | None:
+def penalty_of(settings: Settings, named: bool = True) -> Callable[..., object] | None:
     """The function that the setting `penalty` names, if any."""
     if not is_import_path(path := str(getattr(settings, "penalty", None))):
         return None
@@ -47,11 +47,10 @@ def penalty_of(settings: Settings, named: bool = True) -> Callable[..., Tensor] 
         raise SettingsError(
             f"penalty={path} takes ({', '.join(needed)}). Choose its parameters from {', '.join(_OFFERED)}."
         )
-    found: Callable[..., Tensor] = function
-    return found
+    return function
 
 
-def penalised(stage: Stage, function: Callable[..., Tensor], method: Method, task: Task) -> Stage:
+def penalised(stage: Stage, function: Callable[..., object], method: Method, task: Task) -> Stage:
     """`stage`, with one more term in its loss."""
     wanted, path = signature(function).parameters.keys() & _OFFERED, method.settings.penalty
     encoder = method.encoder() if "maps" in wanted else None
@@ -67,6 +66,8 @@ def penalised(stage: Stage, function: Callable[..., Tensor], method: Method, tas
             raise SettingsError(f"penalty={path} asks for attention maps, and there are none. {error}") from None
         offered = {"maps": maps, "method": method, "batch": batch, "task": task}
         term = function(**{name: offered[name] for name in wanted})
+        if term is None or (isinstance(term, int | float) and term == 0):
+            return terms
         if not isinstance(term, Tensor) or term.numel() != 1:
             found = f"a tensor of the shape {tuple(term.shape)}" if isinstance(term, Tensor) else type(term).__name__
             raise TrainingError(f"penalty={path} should return a tensor of one number, and returned {found}.")

@@ -20,7 +20,7 @@ from ..layers.tsb import TSB, feedback, fold
 from .backbone import Backbone, embed, plain_blocks
 from .convit import ConViT
 
-# %% ../../nbs/models/17_fcl_vit.ipynb #53f235b6
+# %% ../../nbs/models/17_fcl_vit.ipynb #adb7fc94
 def two_phases(network: Any, tsbs: Sequence[TSB], inputs: Tensor) -> Tensor:
     """z (B, dim) for preprocessed images."""
     ours = isinstance(network, ConViT)
@@ -38,7 +38,8 @@ def two_phases(network: Any, tsbs: Sequence[TSB], inputs: Tensor) -> Tensor:
 class TwoPhase(nn.Module):
     """FCL-ViT around a timm `VisionTransformer` or vitcl's ConViT: images to features z. Only its `tsbs` train.
 
-    It freezes `network`, and keeps it in evaluation mode.
+    It freezes `network`, and keeps it in evaluation mode. `attention_maps` records phase 1's maps and then phase 2's,
+    of which only the first half of the batch is the images'.
     """
 
     def __init__(self, network: nn.Module, dropout: float = 0.5) -> None:

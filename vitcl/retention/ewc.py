@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['fisher_by_loop', 'fisher_batch', 'fisher_information', 'EWC']
 
-# %% ../../nbs/retention/04_ewc.ipynb #b57ea781
+# %% ../../nbs/retention/04_ewc.ipynb #db9e729f
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.data import Dataset
 
 from ..errors import some
 from ..system.devices import Runtime, evaluating
@@ -31,7 +32,7 @@ def fisher_by_loop(model: nn.Module, inputs: Tensor) -> dict[str, Tensor]:
             totals[name].addcmul_(gradient, gradient, value=1 / len(inputs))
     return totals
 
-# %% ../../nbs/retention/04_ewc.ipynb #a396717c
+# %% ../../nbs/retention/04_ewc.ipynb #dd358c50
 def _add_squares(total: Tensor, gradients: Tensor) -> None:
     if total.numel() < 50_000:
         total += gradients.square().sum(0)
@@ -49,6 +50,9 @@ def _inputs(batches: Iterable[Any], model: nn.Module) -> Iterator[Tensor]:
     if isinstance(batches, Tensor):
         batches = [(batches,)]
     for batch in batches:
+        loose = isinstance(batches, tuple) and len({getattr(one, "ndim", 0) for one in batches}) > 1
+        if loose or isinstance(batches, Dataset) or not isinstance(batch, Tensor | tuple | list):
+            raise ValueError("Give a DataLoader, or a list of batches, in which each is inputs or (inputs, labels).")
         pieces = [batch] if isinstance(batch, Tensor) else batch[0].split(8)
         yield from (piece.to(next(model.parameters()).device) for piece in pieces)
 
@@ -56,7 +60,8 @@ def _inputs(batches: Iterable[Any], model: nn.Module) -> Iterator[Tensor]:
 def fisher_information(model: nn.Module, batches: Iterable[Any]) -> dict[str, Tensor]:
     """The diagonal Fisher information of each trainable parameter, from batches of inputs or of (inputs, labels).
 
-    `model` gives logits, and is put in evaluation mode meanwhile.
+    `model` gives logits, and is put in evaluation mode meanwhile. The labels are not used: each is drawn at random from
+    the model's own prediction.
     """
     weights = {name: weight.detach() for name, weight in model.named_parameters() if weight.requires_grad}
 
@@ -76,7 +81,7 @@ def fisher_information(model: nn.Module, batches: Iterable[Any]) -> dict[str, Te
         raise ValueError("There are no samples to estimate the Fisher information on.")
     return {name: world().sum(total) / count for name, total in totals.items()}
 
-# %% ../../nbs/retention/04_ewc.ipynb #f936ad29
+# %% ../../nbs/retention/04_ewc.ipynb #a401cc6e
 class EWC(nn.Module):
     """The anchor and the summed Fisher information of one module. Save and load them with `state_dict`."""
 
@@ -94,6 +99,10 @@ class EWC(nn.Module):
         now = {name: list(weight.shape) for name, weight in module.named_parameters()}
         shapes = self._shapes or (now if len(self.anchor) else {})
         sizes = [torch.Size(shape).numel() for shape in shapes.values()]
+        if sum(now.get(name) != shape for name, shape in shapes.items()) > max(2, len(shapes) / 2):
+            raise ValueError(
+                "Most of the module's parameters are not named and shaped like those that EWC has anchored."
+            )
         for name, shape in shapes.items():
             if name not in now or len(now[name]) != len(shape) or any(map(int.__lt__, now[name], shape)):
                 raise ValueError(f"EWC has anchored '{name}' as {shape}, and the module has {now.get(name, 'none')}.")
@@ -104,7 +113,10 @@ class EWC(nn.Module):
     def consolidate(
         self, module: nn.Module, fisher: Mapping[str, Tensor] | Iterable[Any], normalize: bool = False
     ) -> None:
-        """Anchor `module` where it is, and add a task's `fisher`, or estimate that from a `DataLoader` of the task."""
+        """Anchor `module` where it is, and add a task's `fisher`, or estimate that from a `DataLoader` of the task.
+
+        `normalize` scales the task's Fisher information to a mean of 1, so that λ means the same in every task.
+        """
         named = {name: weight.detach() for name, weight in module.named_parameters()}
         fisher = fisher if isinstance(fisher, Mapping) else fisher_information(module, fisher)
         uncovered = any(weight.requires_grad and name not in fisher for name, weight in module.named_parameters())
@@ -126,7 +138,7 @@ class EWC(nn.Module):
         self._shapes = {name: list(weight.shape) for name, weight in named.items()}
 
     def penalty(self, module: nn.Module) -> Tensor:
-        """The EWC penalty for λ = 1. It is 0 until the first task has been consolidated."""
+        """Half the sum of Fisher × (weight − anchor)², to multiply by λ. It is 0 until the first task has been consolidated."""
         named = dict(module.named_parameters())
         self.to(next(iter(named.values())).device)
         terms = [(f * (named[name][at] - anchor).square()).sum() for name, at, anchor, f in self._anchored(module)]
