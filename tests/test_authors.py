@@ -8,6 +8,7 @@ import torch
 from helpers import assert_same_run, stop_at, tiny_learner, tiny_run
 from timm.scheduler import CosineLRScheduler
 
+import vitcl
 from vitcl.methods.icarl import ICaRL
 
 AUTHORS = {"scale": "paper", "recipe": "authors"}
@@ -34,7 +35,9 @@ def test_a_run_from_before_the_details_goes_on_without_them(method):
     del state["settings"]["authors_details"]
     file.write_text(json.dumps(state))
     without = tiny_run("without", **settings, authors_details=False)
-    assert_same_run(tiny_run("old", **settings).folder, without.folder)
+    with pytest.raises(vitcl.FolderError, match="authors_details: False there"):
+        tiny_run("old", **settings)
+    assert_same_run(tiny_run("old", **settings, authors_details=False).folder, without.folder)
     assert tiny_run("with", **settings).history["loss"].tolist() != without.history["loss"].tolist()
 
 

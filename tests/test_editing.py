@@ -157,7 +157,7 @@ def test_every_method_renames_stops_answering_learns_on_and_undoes(taught, digit
 
     learner.rename("0", "zero").remove("1").save("model")
     assert ("not unlearning" in capsys.readouterr().err) == (
-        method not in ("ranpac", "nearest-mean", "layup", "multiview")
+        method not in ("ranpac", "nearest-mean", "layup", "multiview", "fecam", "anacp")
     )
     for found in (learner := vitcl.Learner.load("model")).predict(probes, top=9):
         assert set(dict(found.top)) == {"zero", "2"} and sum(dict(found.top).values()) == pytest.approx(1)

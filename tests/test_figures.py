@@ -45,14 +45,15 @@ def history(term="distillation"):
     return pd.DataFrame(stages | {"classification": [5, 4, 3, 2, 1], term: [None, None, 0.5, 0.25, None]})
 
 
-def test_a_curve_is_the_mean_and_its_band_one_sample_standard_deviation():
+def test_a_curve_is_the_mean_and_its_bars_one_sample_standard_deviation():
     figure = plot_curves({"title": {"three": ([2, 4, 6], RUNS), "one": ([4, 6], [50, 33])}})
     (axis,), steps = figure.axes, list(zip([2, 4, 6], zip(*RUNS, strict=True), strict=True))
-    assert_allclose(points(axis)[0], [[x, fmean(ys)] for x, ys in steps])
+    assert_allclose(points(axis)[0], [[x - 0.03, fmean(ys)] for x, ys in steps])
+    ((bars,), ()) = (container.lines[2] for container in axis.containers)
     assert_allclose(
-        outline(axis.collections[0]), [[x, fmean(ys) - stdev(ys), fmean(ys) + stdev(ys)] for x, ys in steps]
+        [bar[:, 1] for bar in bars.get_segments()], [[fmean(ys) - stdev(ys), fmean(ys) + stdev(ys)] for _, ys in steps]
     )
-    assert points(axis)[1] == [[4, 50], [6, 33]] and not any(band.get_paths() for band in axis.collections[1:])
+    assert_allclose(points(axis)[1], [[4.015, 50], [6.015, 33]])
     assert legend(figure) == ["three", "one"]
 
 

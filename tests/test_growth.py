@@ -28,7 +28,7 @@ def test_the_ridge_sums_of_many_classes_are_the_plain_product():
     ridge.grow(600)
     ridge.grow(500)
     assert torch.equal(ridge(features[:2]), torch.zeros(2, 1100))
-    ridge._accumulate(features, labels)
+    ridge.add(features, labels)
     torch.testing.assert_close(ridge.sums, ridge.hidden(features).T @ torch.eye(1100)[labels])
     assert not ridge.weight.any()
 

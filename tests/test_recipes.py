@@ -48,9 +48,9 @@ def test_each_method_has_a_recipe_and_every_recipe_is_used():
 def test_each_methods_page_shows_its_recipe_as_it_is_now():
     shown = set()
     for cell in (cell for path in NOTEBOOKS for cell in read_nb(path).cells):
-        if found := re.fullmatch(r'show_recipe\("(.+?)"(, included=False)?\)', cell.source):
+        if found := re.fullmatch(r'show_recipe\("(.+?)".*\)', cell.source):
             saved = "".join(cell.outputs[0]["data"]["text/markdown"])
-            assert saved == show_recipe(found[1], included=not found[2]).data, f"run the page of {found[1]} again"
+            assert saved == eval(cell.source, {"show_recipe": show_recipe}).data, f"run the page of {found[1]} again"
             shown.add(found[1])
     assert shown >= set(EVERY_METHOD)
 
@@ -135,4 +135,6 @@ def test_the_settings_command_says_where_each_value_came_from(cli):
         "temperature=2": "default",
     }
     assert {key: origins.get(key) for key in expected} == expected
-    assert all(origin in ("user", "default") or (RECIPES.parent / origin).is_file() for origin in origins.values())
+    assert all(
+        origin in ("user", "default", "benchmark") or (RECIPES.parent / origin).is_file() for origin in origins.values()
+    )

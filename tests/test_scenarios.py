@@ -132,4 +132,4 @@ def test_a_domain_run_resumes_and_a_method_that_cannot_relearn_a_class_says_so(t
         tiny_run("stopped", **given, classes=2, callbacks=[stop_at(2)])
     assert_same_run(tiny_run("stopped", **given, classes=2).folder, tiny_run("whole", **given, classes=2).folder)
     with pytest.raises(vitcl.DataError, match="learns each class once"):
-        vitcl.run(**tiny_settings("l2p") | given)
+        vitcl.run(**tiny_settings("ease") | given)

@@ -27,6 +27,7 @@ from helpers import ROOT, snapshot, wait_until, write_classes
 from PIL import Image
 from typer.main import get_command
 
+import vitcl
 from vitcl import Learner, Prediction
 from vitcl.bench.suite import bench_table, measure
 from vitcl.cli.app import app
@@ -494,7 +495,8 @@ def test_the_page_shows_answers_and_names_stay_text(server, taught, browser, how
 
 
 def test_the_page_says_when_the_model_does_not_know_or_is_stale_or_gone(taught, browser):
-    model = ServedModel(shutil.copytree(taught.first, Path("model")), {})
+    backbone = vitcl.Learner.load(taught.first).settings["backbone"]
+    model = ServedModel(shutil.copytree(taught.first, Path("model")), {"backbone": backbone})
     model.learner.predict = Mock(return_value=[Prediction(None, MARKUP, 0.9, ((MARKUP, 0.9), ("owl", 0.1)), True, 3)])
     with limited(model) as server:
         browser.get(server.url)

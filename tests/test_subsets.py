@@ -51,8 +51,9 @@ def test_a_run_that_began_on_the_first_rows_ends_on_them():
     state = json.loads((file := next(Path("runs").glob("*/progress.json"))).read_text())
     del state["settings"]["subset"]
     file.write_text(json.dumps(state))
-    folder = file.parent.rename(Path("runs", resolve_run(state["settings"]).name()))
-    assert tiny_run(None, data="own").folder.resolve() == folder.resolve()
+    with pytest.raises(vitcl.FolderError, match="subset: first there"):
+        tiny_run(folder := file.parent, data="own")
+    tiny_run(folder, **data)
     assert_same_run(folder, tiny_run("whole", **data).folder)
 
 

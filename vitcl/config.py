@@ -98,10 +98,10 @@ def read_config(path: Path) -> dict[str, Any]:
     except (ValueError, RecursionError, yaml.YAMLError) as error:
         raise SettingsError(f"Cannot read {path}: {error}") from None
 
-# %% ../nbs/02_config.ipynb #fa41a2dd
+# %% ../nbs/02_config.ipynb #08304958
 def parse_list(text: str) -> list[Any] | None:
     """The items of `text`, if it is written like [a,b] or like a Python tuple."""
-    text = re.sub(r"^\((.*,.*)\)$", r"[\1]", text.strip())
+    text = re.sub(r"^\(([-\d'\"].*,.*)\)$", r"[\1]", text.strip())  # as papermill passes a tuple
     try:
         with suppress(yaml.YAMLError):
             if text.startswith("[") and text.endswith("]") and isinstance(items := yaml.load(text, _TextLoader), list):

@@ -6,9 +6,10 @@
 __all__ = ['ERROR_FILE_VARIABLE', 'VitclError', 'SettingsError', 'DataError', 'FolderError', 'TrainingError', 'suggest', 'some',
            'explanation']
 
-# %% ../nbs/01_errors.ipynb #66e16910
+# %% ../nbs/01_errors.ipynb #3b22aca0
 import os
 import re
+import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -48,7 +49,7 @@ def some(items: Iterable[object], limit: int = 8) -> str:
     rest = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest
 
-# %% ../nbs/01_errors.ipynb #7b8fb94c
+# %% ../nbs/01_errors.ipynb #b8fa1e6e
 def explanation(error: BaseException) -> str | None:
     """What to tell the user about `error`, or None if it is a bug in vitcl."""
     text = str(error)
@@ -61,5 +62,6 @@ def explanation(error: BaseException) -> str | None:
         reason = os.strerror(error.errno) if error.errno else text
         return f"Cannot use {named}: {reason}." if named else f"{reason}."
     if re.search("Could not determine home directory|Symlink loop|has an empty name", text):  # which pathlib raises
-        return f"Cannot use a path: {text.rstrip('.')}."
+        named = [word for word in sys.argv[1:] if "home directory" in text and re.search(r"(^|=)~[^/\\]", word)]
+        return f"Cannot use {named[0] if named else 'a path'}: {text.rstrip('.')}."
     return None

@@ -96,7 +96,7 @@ def _study(
         )
         raise typer.Exit(1)
 
-# %% ../../nbs/cli/02_study_commands.ipynb #088b2adb
+# %% ../../nbs/cli/02_study_commands.ipynb #4f55fceb
 @commands.command("report")
 def _report(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Runs, studies, or folders of runs.")],
@@ -104,8 +104,14 @@ def _report(
 ) -> None:
     """Compare finished runs. The figures and tables are also saved in a folder beside the page.
 
-    A run whose own folder is given also gets its own report.html, if it has none.
+    Given the folder of a single run, it also draws that run's own report.html, if there is none.
     """
+    from vitcl.runs.rendering import render_run
+    from vitcl.runs.result import REPORT, RESULTS, Result
     from vitcl.studies.study_folder import report
 
-    _print_comparison(report([folder.expanduser() for folder in folders], out.expanduser()), out)
+    folders = [folder.expanduser() for folder in folders]
+    _print_comparison(report(folders, out.expanduser()), out)
+    if len(folders) == 1 and (folders[0] / RESULTS).exists() and not (folders[0] / REPORT).exists():
+        render_run(Result.load(folders[0]))
+        print(f"The run's own report: {folders[0] / REPORT}")

@@ -9,7 +9,7 @@ __all__ = ['T', 'upgrade']
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-# %% ../../nbs/learner/05_upgrading.ipynb #f71e8ef1
+# %% ../../nbs/learner/05_upgrading.ipynb #51009be8
 T = TypeVar("T")
 _OF_MEANS = {"sums", "counts", "temperature.losses", "temperature.factor"}
 
@@ -24,4 +24,6 @@ def upgrade(settings: Mapping[str, Any], tensors: Mapping[str, T] = {}) -> tuple
     if settings.get("train_per_class") or settings.get("test_per_class"):
         implied["subset"] = "first"
     moved = _OF_MEANS if _OF_MEANS | {"backbone_sha256"} <= tensors.keys() else ()
-    return implied | dict(settings), {"nearest-mean." * (name in moved) + name: one for name, one in tensors.items()}
+    return {**settings, **implied, **settings}, {
+        "nearest-mean." * (name in moved) + name: one for name, one in tensors.items()
+    }

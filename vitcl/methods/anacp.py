@@ -53,7 +53,7 @@ class _RandomLayer(Sums):
     def forward(self, features: Tensor) -> Tensor:
         return self.hidden(features) @ self.weight
 
-# %% ../../nbs/methods/frozen/08_anacp.ipynb #535e35d3
+# %% ../../nbs/methods/frozen/08_anacp.ipynb #4c7138be
 class ContrastiveProjection(FromStatistics):
     """Features (B, dim) to logits, through the averaged projections and a classifier."""
 
@@ -106,7 +106,7 @@ class ContrastiveProjection(FromStatistics):
         return outputs
 
 
-class AnaCP(ClosedForm, name="anacp"):
+class AnaCP(ClosedForm, name="anacp", recipe="anacp.yaml"):
     """A closed-form projection that separates the classes, and a ridge classifier on features drawn for each."""
 
     random_features: int = setting(5000, "The width of each random layer.", ge=1, le=20_000)

@@ -13,7 +13,7 @@ from .closed_form import ClosedForm, FromStatistics
 from ..models.sums import exact
 from ..settings import setting
 
-# %% ../../nbs/methods/frozen/07_fecam.ipynb #d58ec628
+# %% ../../nbs/methods/frozen/07_fecam.ipynb #84b97b86
 class Mahalanobis(FromStatistics):
     """Features (B, dim) to logits, by the distance to each class under that class's own correlations."""
 
@@ -59,7 +59,7 @@ class Mahalanobis(FromStatistics):
         return -((gaps @ self.inverses) * gaps).sum(2).T
 
 
-class FeCAM(ClosedForm, name="fecam"):
+class FeCAM(ClosedForm, name="fecam", recipe="fecam.yaml"):
     """The Mahalanobis distance to each class's mean feature, under that class's own covariance."""
 
     shrinkage: float = setting(1, "What is added to a covariance's diagonal, in units of its mean variance.", ge=1e-3)

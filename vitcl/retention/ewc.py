@@ -81,7 +81,7 @@ def fisher_information(model: nn.Module, batches: Iterable[Any]) -> dict[str, Te
         raise ValueError("There are no samples to estimate the Fisher information on.")
     return {name: world().sum(total) / count for name, total in totals.items()}
 
-# %% ../../nbs/retention/04_ewc.ipynb #a401cc6e
+# %% ../../nbs/retention/04_ewc.ipynb #86c865f4
 class EWC(nn.Module):
     """The anchor and the summed Fisher information of one module. Save and load them with `state_dict`."""
 
@@ -100,9 +100,7 @@ class EWC(nn.Module):
         shapes = self._shapes or (now if len(self.anchor) else {})
         sizes = [torch.Size(shape).numel() for shape in shapes.values()]
         if sum(now.get(name) != shape for name, shape in shapes.items()) > max(2, len(shapes) / 2):
-            raise ValueError(
-                "Most of the module's parameters are not named and shaped like those that EWC has anchored."
-            )
+            raise ValueError("Most of the module's parameters differ in name or shape from those that are anchored.")
         for name, shape in shapes.items():
             if name not in now or len(now[name]) != len(shape) or any(map(int.__lt__, now[name], shape)):
                 raise ValueError(f"EWC has anchored '{name}' as {shape}, and the module has {now.get(name, 'none')}.")
@@ -138,7 +136,7 @@ class EWC(nn.Module):
         self._shapes = {name: list(weight.shape) for name, weight in named.items()}
 
     def penalty(self, module: nn.Module) -> Tensor:
-        """Half the sum of Fisher × (weight − anchor)², to multiply by λ. It is 0 until the first task has been consolidated."""
+        """Half the sum of Fisher × (weight − anchor)², to multiply by λ. It is 0 before any `consolidate`."""
         named = dict(module.named_parameters())
         self.to(next(iter(named.values())).device)
         terms = [(f * (named[name][at] - anchor).square()).sum() for name, at, anchor, f in self._anchored(module)]

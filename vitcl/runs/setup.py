@@ -188,7 +188,7 @@ class Setup:
         lessons = (scenario.training_images(index, self.method.cumulative) for index in range(len(scenario.tasks)))
         return [next_task(scenario.tasks[:index], images) for index, images in enumerate(lessons)]
 
-# %% ../../nbs/runs/04_setup.ipynb #aea1d021
+# %% ../../nbs/runs/04_setup.ipynb #efbfea82
 def _is_named(data: object) -> bool:
     return all(isinstance(item, str | int | PathLike) for item in (data if isinstance(data, list | tuple) else [data]))
 
@@ -205,7 +205,7 @@ def resolve_run(given: Mapping[str, Any], *, drop_unused: bool = False) -> Setup
         refuse_foreign(method, schema, given)
     data = converted(schema, {"data": given.get("data", schema.model_fields["data"].default)})["data"]
     built_in = all(name in NAMED for name in (data if isinstance(data, list) else [data]))
-    rules = [*schema._rules, *([Rule({}, AS_BENCHMARKED, "a built-in data set")] if built_in else photo_rules(method))]
+    rules = [*schema._rules, *([Rule({}, AS_BENCHMARKED, "benchmark")] if built_in else photo_rules(method))]
     settings = resolve(schema, rules, given, drop_unused=drop_unused)
     Runtime.choose(settings)
     return Setup(method, settings, rules, objects)

@@ -78,7 +78,7 @@ def render_comparison(found: Contents, folder: Path, page: Path, notebook: Path)
             Written(folder).clear(folder / stale)
         render(found.study.report, {"folder": str(folder.resolve())}, found.study.title, notebook, page)
 
-# %% ../../nbs/studies/07_study_folder.ipynb #08724c21
+# %% ../../nbs/studies/07_study_folder.ipynb #8edad5b7
 def find_runs(folders: Sequence[Path]) -> list[Path]:
     """The finished runs in or directly under `folders`, once each."""
     found: list[Path] = []
@@ -91,10 +91,7 @@ def find_runs(folders: Sequence[Path]) -> list[Path]:
 
 
 def report(folders: Sequence[Path], page: Path) -> Path:
-    """Compare runs in `page`. Its figures and tables go into a folder beside it, which is returned.
-
-    A run that is named itself also gets its own report, if it has none.
-    """
+    """Compare runs in `page`. Its figures and tables go into a folder beside it, which is returned."""
     runs, beside = find_runs(folders), page.with_name(f"{page.stem}_files")
     if page.suffix.lower() not in (".html", ".htm") or page.is_dir():
         raise FolderError(f"--out names the page to write, such as comparison.html, and not {page}.")
@@ -102,10 +99,6 @@ def report(folders: Sequence[Path], page: Path) -> Path:
         raise FolderError(f"{page} is that folder's own report. Choose another name.")
     claim_study_folder(beside)
     command = shlex.join(["vitcl", "report", *map(str, folders), "--out", str(page)])
-    for folder in (folder for folder in folders if (folder / RESULTS).exists()):
-        from vitcl.runs.rendering import render_run
-
-        render_run(Result.load(folder))
     found = Contents(study=Study(title="Comparison of runs"), runs=[str(run) for run in runs], command=command)
     render_comparison(found, beside, page, beside / NOTEBOOK)
     return beside
