@@ -105,7 +105,7 @@ def key_values(values: Mapping[str, object]) -> str:
     pairs = (f"<div>{text(key, 'dt')}{text(spell(value), 'dd')}</div>" for key, value in values.items())
     return f"<dl>{''.join(pairs)}</dl>"
 
-# %% ../../nbs/reports/02_run_report.ipynb #10b2d53c
+# %% ../../nbs/reports/02_run_report.ipynb #1ebb4508
 class RunReport:
     """The sections of a run's report, as HTML for `vitcl.show`. Their figures are also saved in the run's folder."""
 
@@ -139,8 +139,8 @@ class RunReport:
             f"Accuracy over all {result.evaluated_on} images of the tasks so far, after each task. "
             f"The summary above is for the {next(iter(result.classifiers))} classifier.",
             "Read down a column to follow one task. The diagonal is what was learned, and the bottom row what is left.",
-            "The final model's answers, with classes in the order of learning. "
-            "Weight to the right of the diagonal is classes taken for later ones.",
+            "The final model's answers, with classes in the order of learning."
+            + " Weight to the right of the diagonal is classes taken for later ones." * (len(protocols) > 1),
         )
         return (
             text("Accuracy", "h2")
