@@ -41,18 +41,18 @@ RECORDER = """
 import json, os, signal, sys, torch, vitcl
 from safetensors.torch import save_file
 from torch.optim.optimizer import register_optimizer_step_pre_hook
-from vitcl.runs import run
+from vitcl.runs import experiment
 
 def gradients(optimizer, *_):
     found = [p.grad.flatten() for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
     kept[f"step/{len(kept):03}"] = torch.cat(found)
 
-def measure(method, *arguments, measure=run.measure):
+def measure(method, *arguments, measure=experiment.measure):
     model.update({f"model/{name}": tensor.clone().contiguous() for name, tensor in method.state_dict().items()})
     return measure(method, *arguments)
 
 register_optimizer_step_pre_hook(gradients)
-run.measure, rank, side = measure, os.environ.get("RANK", "0"), sys.argv[1]
+experiment.measure, rank, side = measure, os.environ.get("RANK", "0"), sys.argv[1]
 os.environ["VITCL_CACHE"] = f"{side}-cache"
 os.makedirs(f"{side}{rank}")
 os.chdir(f"{side}{rank}")  # the processes share no folder
