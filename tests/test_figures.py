@@ -156,7 +156,7 @@ def test_drawing_is_repeatable_and_leaves_global_state_alone(kind):
 
 @pytest.mark.slow
 def test_only_the_plotting_modules_import_seaborn():
-    modules = "cli.app learner.learner runs.run runs.rendering reports.run_report data.sources.inspecting".split()
+    modules = "cli.app learner.learner runs.run runs.rendering data.sources.inspecting".split()
     imports = ", ".join(f"vitcl.{module}" for module in modules)
     script = f"""
 import sys, matplotlib, {imports}

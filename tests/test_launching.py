@@ -53,7 +53,7 @@ def test_a_preempted_job_is_requeued_and_ends_as_an_undisturbed_run():
         process.send_signal(signal.SIGUSR2)
     wait_until(job.done, 300)
 
-    assert slurm._reason(job) is None and "Continuing task 1" in job.stderr() and Path("run/report.html").exists()
+    assert slurm._reason(job) is None and "Continuing task 1" in job.stderr() and Path("run/results.json").exists()
     assert_same_run("run", tiny_run("whole", **settings).folder)
 
 

@@ -31,7 +31,7 @@ def read_csv(path):
 def train_ahead(name, settings, runs="runs"):
     """Finish a study's runs in this process and without their reports, which spares starting one for each."""
     for job in jobs_of(read_study(name), parse_pairs(settings), Path(runs)):
-        (execute(job.experiment, job.folder, report=False).folder / "report.html").touch()
+        execute(job.experiment, job.folder, report=False)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_a_built_in_study_runs_to_its_report(name, more, figures, cli, tmp_path)
     train_ahead(name, [*TINY_STUDY, *more])
     done = cli("study", name, *TINY_STUDY, *more)
     assert done.returncode == 0, done.stderr
-    folder = tmp_path / "studies" / name
+    folder, figures = tmp_path / "studies" / name, figures | {"class-il-differences"}
     assert {path.name for path in folder.glob("figures/*")} == {
         f"{f}.{kind}" for f in figures for kind in ("png", "pdf")
     }

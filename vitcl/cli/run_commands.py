@@ -36,7 +36,7 @@ def given_settings(pairs: list[str] | None, config: Path | None = None) -> dict[
         raise SettingsError(f"The folder is an option, not a setting: write --out {given['out']}")
     return given
 
-# %% ../../nbs/cli/01_run_commands.ipynb #3feb67c1
+# %% ../../nbs/cli/01_run_commands.ipynb #b96bb8e4
 @commands.command("run")
 def _run(
     pairs: Pairs = None,
@@ -52,8 +52,7 @@ def _run(
     """
     follow_parent()
     given = given_settings(pairs, config)
-    from vitcl.reports.run_report import score_rows
-    from vitcl.runs.result import REPORT
+    from vitcl.runs.result import REPORT, score_rows
     from vitcl.runs.run import execute
     from vitcl.runs.setup import resolve_run
     from vitcl.system.processes import is_first_process

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['penalty_setting', 'OwnPenaltySettings', 'penalty_of', 'penalised']
 
-# %% ../../nbs/methods/core/05_penalties.ipynb #91854c35
+# %% ../../nbs/methods/core/05_penalties.ipynb #47e1ef83
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from inspect import isfunction, signature
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..data.augmentation import Batch
 from ..errors import SettingsError, TrainingError
@@ -22,7 +22,7 @@ from ..parts import ImportPath, is_import_path, load_part
 from ..settings import Settings, setting
 from ..training.stage import Stage
 
-# %% ../../nbs/methods/core/05_penalties.ipynb #cdc631af
+# %% ../../nbs/methods/core/05_penalties.ipynb #6e23784a
 _OFFERED = ("maps", "method", "batch", "task")
 
 
@@ -53,17 +53,19 @@ def penalty_of(settings: Settings, named: bool = True) -> Callable[..., object] 
 def penalised(stage: Stage, function: Callable[..., object], method: Method, task: Task) -> Stage:
     """`stage`, with one more term in its loss."""
     wanted, path = signature(function).parameters.keys() & _OFFERED, method.settings.penalty
-    encoder = method.encoder() if "maps" in wanted else None
+    trained = nn.ModuleList(stage.modules())
 
     def loss(batch: Batch) -> dict[str, Tensor]:
-        try:
-            with ExitStack() as recording:
-                maps = [] if encoder is None else recording.enter_context(attention_maps(encoder))
-                terms = stage.loss(batch)
-            if "maps" in wanted and not maps:
-                raise Unreadable(f"{method.name} does not run its attention layers as modules.")
-        except Unreadable as error:
-            raise SettingsError(f"penalty={path} asks for attention maps, and there are none. {error}") from None
+        with ExitStack() as recording:
+            maps: list[Tensor] = []
+            with suppress(Unreadable):
+                maps = recording.enter_context(attention_maps(trained)) if "maps" in wanted else []
+            terms = stage.loss(batch)
+        if "maps" in wanted and not maps:
+            raise SettingsError(
+                f"penalty={path} asks for attention maps, and {method.name} trains no layer that gives any. "
+                "A ConViT does, and so does a timm ViT that is trained from scratch."
+            )
         offered = {"maps": maps, "method": method, "batch": batch, "task": task}
         term = function(**{name: offered[name] for name in wanted})
         if term is None or (isinstance(term, int | float) and term == 0):

@@ -41,7 +41,7 @@ def _imported(function: FunctionType) -> Iterator[str]:
         if step.opname == "IMPORT_NAME":
             yield resolve_name("." * level.argval + step.argval, function.__globals__.get("__package__"))
 
-# %% ../../nbs/runs/03_own_code.ipynb #d1d5e149
+# %% ../../nbs/runs/03_own_code.ipynb #17673c85
 class _Walk(pickle.Pickler):
     def __init__(self, file: io.BytesIO, packages: set[str]) -> None:
         super().__init__(file)
@@ -95,7 +95,7 @@ def code_of(thing: Any) -> str | None:
     """A hash of the user's code in a class or function, or None if it has none. Unseen code equals no other."""
     is_method = isinstance(thing, type) and issubclass(thing, Method)
     parts = [base for base in thing.__mro__ if issubclass(base, Method)] if is_method else [thing]
-    if not (packages := {part.__module__.partition(".")[0] for part in parts} - {"vitcl", "torch", "timm"}):
+    if not (packages := {str(part.__module__).partition(".")[0] for part in parts} - {"vitcl", "torch", "timm"}):
         return None
     try:
         _Walk(file := io.BytesIO(), packages).dump(thing)

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['RESULTS', 'HISTORY', 'SAMPLES', 'STATE', 'CHECKPOINT', 'MODEL', 'TENSORBOARD', 'NOTEBOOK', 'REPORT', 'FIGURES',
-           'ON_DISK', 'Confusion', 'Protocols', 'Rollout', 'Result', 'data_of']
+           'ON_DISK', 'Confusion', 'Protocols', 'Rollout', 'Result', 'score_rows', 'data_of']
 
 # %% ../../nbs/runs/01_result.ipynb #f4beef31
 from itertools import accumulate, compress
@@ -69,7 +69,7 @@ def _dense(rows: Any) -> Any:
 
 Confusion = Annotated[list[list[int]], BeforeValidator(_dense), PlainSerializer(_sparse)]
 
-# %% ../../nbs/runs/01_result.ipynb #88061c24
+# %% ../../nbs/runs/01_result.ipynb #7ebc993e
 class Result(BaseModel):
     """A finished run. Accuracies are in percent, and lists over tasks are in the order of learning."""
 
@@ -150,6 +150,17 @@ class Result(BaseModel):
         return f"Result({self.settings['method']}, {len(self.tasks)} tasks, {scores})"
 
     __str__ = __repr__
+
+
+def score_rows(result: Result) -> list[list[str]]:
+    """Last, Avg and Forgetting for each protocol and classifier, under a header row."""
+    rows = [["protocol", "classifier", "Last", "Avg", "Forgetting"]]
+    for protocol, label in (("class_il", "class-IL"), ("task_il", "task-IL")):
+        for name, both in result.classifiers.items():
+            scores = getattr(both, protocol)
+            values = (scores.last, scores.avg, scores.forgetting)
+            rows.append([label, name, *("–" if value is None else f"{value:z.1f}" for value in values)])
+    return rows
 
 
 def data_of(run: Result) -> str:
