@@ -35,6 +35,7 @@ from vitcl.config import parse_list, parse_pairs
 from vitcl.data.sources.imagenet import standard_classes
 from vitcl.methods.method import METHODS
 from vitcl.models.checkpoints import write_toy_checkpoint
+from vitcl.parts import path_of
 from vitcl.runs.setup import resolve_run
 from vitcl.settings import spell
 from vitcl.studies.study_file import expand, read_study
@@ -252,7 +253,7 @@ def classes_in(folder):
 
 def comparable(value):
     """A setting in one form, whether it was typed or saved."""
-    text = spell(value).replace("my_methods:BiC", "bic")
+    text = spell(path_of(value) if callable(value) else value).replace("my_methods:BiC", "bic")
     return float(text) if re.fullmatch(r"[\d.]+(e-?\d+)?", text) else text
 
 
@@ -373,7 +374,11 @@ def test_the_python_on_a_page_does_what_it_says(page, world):
     brief = {"vitcl.run(": run, "vitcl.Learner(": learner, "papermill.execute_notebook(": world.papermill}
     for call, function in brief.items():
         code = code.replace(call, f"{function.__name__}_briefly(")
-    exec(code, {"vitcl": vitcl} | {f"{function.__name__}_briefly": function for function in brief.values()})
+    exec(
+        code,
+        {"__name__": "page", "vitcl": vitcl}
+        | {f"{function.__name__}_briefly": function for function in brief.values()},
+    )
     assert list(Path("runs").glob("*/results.json"))
     for photos, model in re.findall(r'\.learn\("(.*?)"\)\.save\("(.*?)"\)', code):
         assert vitcl.Learner.load(model).classes == classes_in(photos)
