@@ -11,7 +11,7 @@ import json
 import re
 from typing import Any
 
-# %% ../../nbs/book/05_cells.ipynb #de05b49f
+# %% ../../nbs/book/05_cells.ipynb #e01ea1d5
 def _only_imports(node: ast.stmt) -> bool:
     guarded = isinstance(node, ast.If) and all(map(_only_imports, node.body))
     return guarded or isinstance(node, ast.Import | ast.ImportFrom)
@@ -27,6 +27,10 @@ def for_the_site(cell: Any) -> None:
     """An nbdev processor. It changes `cell`, or drops it by removing its source."""
     if cell.cell_type == "markdown":
         cell.source = cell.source.replace("```mermaid\n", "```{mermaid}\n")
+    elif written := re.fullmatch(r"%%writefile (\S+)\n(.*)", cell.source, flags=re.DOTALL):
+        language = "python" if written[1].endswith(".py") else written[1].rpartition(".")[2]
+        cell.cell_type, cell.source = "markdown", f'```{{.{language} filename="{written[1]}"}}\n{written[2]}\n```'
+        del cell["outputs"], cell["execution_count"]
     elif cell.cell_type == "code":
         for data in (output["data"] for output in cell.get("outputs", ()) if "text/html" in output.get("data", ())):
             data["text/markdown"] = f"```{{=html}}\n{''.join(data.pop('text/html'))}\n```"
@@ -35,9 +39,7 @@ def for_the_site(cell: Any) -> None:
             cell.source = f"#| fig-alt: {json.dumps(alts)}\n{cell.source}"
         directives = cell.directives_
         code = "\n".join(line for line in cell.source.splitlines() if not line.startswith("#| export"))
-        if "parameters" in cell.metadata.get("tags", ()) and code.count("\n") > 10:
-            cell.source = f"#| code-fold: true\n#| code-summary: the parameters\n{code}"
-        elif "default_exp" in directives:
+        if "default_exp" in directives:
             cell.source = None
         elif all(_only_imports(node) for node in ast.parse(code).body) and "#| code-fold" not in code:
             summary = "the module's imports" if "export" in directives else "other imports"
