@@ -8,7 +8,6 @@ __all__ = ['ScenarioSettings', 'task_sizes', 'Scenario', 'DomainScenario', 'buil
 # %% ../../nbs/data/11_scenarios.ipynb #fef5a112
 import io
 import re
-from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -164,7 +163,7 @@ def _thinned(train: ImageSet, wanted: NDArray[np.int64], seed: int) -> ImageSet:
     drawn = (random.permutation(np.flatnonzero(train.labels == label))[:count] for label, count in enumerate(wanted))
     return train.take(np.sort(np.concatenate(list(drawn))))
 
-# %% ../../nbs/data/11_scenarios.ipynb #3fe332df
+# %% ../../nbs/data/11_scenarios.ipynb #c1f96d0e
 @dataclass(frozen=True, repr=False)
 class Scenario:
     """Tasks and their images. In both sets, classes are numbered in the order in which they are learned."""
@@ -214,9 +213,7 @@ class Scenario:
 
     def _thumbnail(self, picture: Picture) -> str:
         to_rgb(picture, None, self.rendering).resize((40, 40)).save(file := io.BytesIO(), "PNG")
-        return (
-            f'<img alt="" style="display: inline" src="data:image/png;base64,{b64encode(file.getvalue()).decode()}"> '
-        )
+        return f'<img alt="a training image" style="display: inline" src="data:image/png;base64,{encoded}"> '
 
 
 @dataclass(frozen=True, repr=False)
