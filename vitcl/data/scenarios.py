@@ -163,7 +163,7 @@ def _thinned(train: ImageSet, wanted: NDArray[np.int64], seed: int) -> ImageSet:
     drawn = (random.permutation(np.flatnonzero(train.labels == label))[:count] for label, count in enumerate(wanted))
     return train.take(np.sort(np.concatenate(list(drawn))))
 
-# %% ../../nbs/data/11_scenarios.ipynb #c1f96d0e
+# %% ../../nbs/data/11_scenarios.ipynb #a894eca1
 @dataclass(frozen=True, repr=False)
 class Scenario:
     """Tasks and their images. In both sets, classes are numbered in the order in which they are learned."""
@@ -213,6 +213,7 @@ class Scenario:
 
     def _thumbnail(self, picture: Picture) -> str:
         to_rgb(picture, None, self.rendering).resize((40, 40)).save(file := io.BytesIO(), "PNG")
+        encoded = b64encode(file.getvalue()).decode()
         return f'<img alt="a training image" style="display: inline" src="data:image/png;base64,{encoded}"> '
 
 
