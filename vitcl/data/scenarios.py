@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['ScenarioSettings', 'task_sizes', 'Scenario', 'DomainScenario', 'build_scenario']
 
-# %% ../../nbs/data/11_scenarios.ipynb #fef5a112
+# %% ../../nbs/data/11_scenarios.ipynb #c931721b
 import io
 import re
+from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
