@@ -49,7 +49,7 @@ def some(items: Iterable[object], limit: int = 8) -> str:
     rest = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest
 
-# %% ../nbs/01_errors.ipynb #b8fa1e6e
+# %% ../nbs/01_errors.ipynb #33653ebb
 def explanation(error: BaseException) -> str | None:
     """What to tell the user about `error`, or None if it is a bug in vitcl."""
     text = str(error)
@@ -62,6 +62,6 @@ def explanation(error: BaseException) -> str | None:
         reason = os.strerror(error.errno) if error.errno else text
         return f"Cannot use {named}: {reason}." if named else f"{reason}."
     if re.search("Could not determine home directory|Symlink loop|has an empty name", text):  # which pathlib raises
-        named = [word for word in sys.argv[1:] if "home directory" in text and re.search(r"(^|=)~[^/\\]", word)]
-        return f"Cannot use {named[0] if named else 'a path'}: {text.rstrip('.')}."
+        typed = [word for word in sys.argv[1:] if "home directory" in text and re.search(r"(^|=)~[^/\\]", word)]
+        return f"Cannot use {typed[0] if typed else 'a path'}: {text.rstrip('.')}."
     return None
