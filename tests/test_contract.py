@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from helpers import EVERY_METHOD, FEW, RIVALS, assert_same_run, stop_at, write_classes
+from helpers import EVERY_METHOD, FEW, RIVALS, assert_same_run, slow, stop_at, write_classes
 
 import vitcl
 from vitcl.methods.method import METHODS
@@ -33,7 +33,7 @@ def outside(tmp_path):
     sys.modules.pop("my_methods", None)
 
 
-@pytest.mark.parametrize("method", [*EVERY_METHOD, "outside"])
+@pytest.mark.parametrize("method", [slow(name) if name in RIVALS[2:] else name for name in [*EVERY_METHOD, "outside"]])
 def test_the_contract(method, tiny_settings, outside):
     """It learns, resumes, saves, loads, and predicts whatever the batch. The rivals run on their own ResNet."""
     settings = tiny_settings(method := outside if method == "outside" else method)
