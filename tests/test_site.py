@@ -37,7 +37,7 @@ def each(browser, selector, expression):
         ("which method should I choose", "guides/choosing"),
         ("run on Slurm", "guides/paper_scale"),
         ("herding", "retention/herding"),
-        ("DualPro", "methods/dualprompt"),
+        ("DualPro", "methods/tuned/dualprompt"),
     ],
 )
 def test_an_everyday_phrase_finds_its_page_among_the_first_three(browser, phrase, page):
@@ -54,7 +54,7 @@ def test_an_everyday_phrase_finds_its_page_among_the_first_three(browser, phrase
 def test_next_leads_from_the_first_page_through_the_course_to_the_guides(browser):
     course = [f"course/{chapter.stem[3:]}.html" for chapter in sorted((ROOT / "nbs/course").glob("*.ipynb"))]
     visit(browser, "index.html")
-    for page in ["reading.html", *course, "guides/own_images.html"]:
+    for page in ["reading.html", *course, "guides/first_run.html"]:
         assert each(browser, ".nav-page-next a", "e.href") == [(SITE / page).as_uri()]
         visit(browser, page)
 
