@@ -164,7 +164,7 @@ def _thinned(train: ImageSet, wanted: NDArray[np.int64], seed: int) -> ImageSet:
     drawn = (random.permutation(np.flatnonzero(train.labels == label))[:count] for label, count in enumerate(wanted))
     return train.take(np.sort(np.concatenate(list(drawn))))
 
-# %% ../../nbs/data/11_scenarios.ipynb #a894eca1
+# %% ../../nbs/data/11_scenarios.ipynb #279987ec
 @dataclass(frozen=True, repr=False)
 class Scenario:
     """Tasks and their images. In both sets, classes are numbered in the order in which they are learned."""
@@ -234,7 +234,7 @@ class DomainScenario(Scenario):
     def test_tasks(self, task: int) -> NDArray[np.int64]:
         return np.repeat(np.arange(task + 1), [len(domain.test) for domain in self.domains[: task + 1]])
 
-
+# %% ../../nbs/data/11_scenarios.ipynb #81540732
 def _prefixed(sources: Sequence[Source]) -> list[Source]:
     def rename(images: ImageSet, prefix: str) -> ImageSet:
         return replace(images, classes=tuple(f"{prefix}/{name}" for name in images.classes))

@@ -53,7 +53,7 @@ class _RandomLayer(Sums):
     def forward(self, features: Tensor) -> Tensor:
         return self.hidden(features) @ self.weight
 
-# %% ../../nbs/methods/frozen/08_anacp.ipynb #4c7138be
+# %% ../../nbs/methods/frozen/08_anacp.ipynb #1bd1aebc
 class ContrastiveProjection(FromStatistics):
     """Features (B, dim) to logits, through the averaged projections and a classifier."""
 
@@ -87,8 +87,9 @@ class ContrastiveProjection(FromStatistics):
         means, counts = exact(self.means).cpu(), self.counts.cpu()
         covariance = (exact(self.products).cpu() - means.T * counts @ means) / counts.sum().clamp(min=1)
         covariance.diagonal().add_(1e-4)
+        targets = spread(means, covariance)
         for layer in self.layers:
-            layer.solve(self.ridge, spread(means, covariance))
+            layer.solve(self.ridge, targets)
         labels = counts.nonzero()[:, 0].repeat_interleave(self.draws)
         noise = torch.randn(len(labels), means.shape[1], generator=torch.Generator().manual_seed(0))
         drawn = (means[labels] + noise.double() @ torch.linalg.cholesky(covariance).T).float().to(self.products)

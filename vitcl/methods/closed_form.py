@@ -59,59 +59,9 @@ class ClosedForm(Frozen):
         rows = self.cached_features(images)
         return torch.cat([batch.cpu() for batch in rows.in_order()]), rows.labels
 
-# %% ../../nbs/methods/frozen/02_closed_form.ipynb #b86831ab
-class ClassMeans(nn.Module):
-    """Features (B, dim) to calibrated cosines with each class's mean."""
-
-    sums: Tensor
-    counts: Tensor
-
-    def __init__(self, dim: int) -> None:
-        super().__init__()
-        self.register_buffer("sums", torch.zeros(0, dim))
-        self.register_buffer("counts", torch.zeros(0, dtype=torch.int64))
-        self.temperature = Temperature(start=20)
-
-    def grow(self, classes: int) -> None:
-        self.sums = nn.functional.pad(self.sums, (0, 0, 0, classes))
-        self.counts = nn.functional.pad(self.counts, (0, classes))
-
-    def learn(self, features: Tensor, labels: Tensor) -> None:
-        features, labels = self._add(features, labels, sign=1)
-        shuffled = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
-        groups = for_calibration(features, labels, shuffled, self.counts)
-        self.temperature.fit(groups.cosines(features[groups.rows], labels[groups.rows], self.sums), labels[groups.rows])
-
-    def unlearn(self, features: Tensor, labels: Tensor) -> None:
-        self._add(features, labels, sign=-1)
-
-    def refit(self, features: Tensor, labels: Tensor, classes: int, fresh: Tensor) -> None:
-        self.sums, self.counts = self.sums.new_zeros(classes, features.shape[1]), self.counts.new_zeros(classes)
-        self.temperature.restart(self.temperature.start)
-        self.learn(features, labels)
-
-    def forward(self, features: Tensor) -> Tensor:
-        logits: Tensor = self.temperature(nn.functional.normalize(features) @ nn.functional.normalize(self.sums).T)
-        return logits
-
-    def _add(self, features: Tensor, labels: Tensor, sign: int) -> tuple[Tensor, Tensor]:
-        features, labels = features.to(self.sums), labels.to(self.sums.device)
-        self.sums = self.sums.index_add(0, labels, features, alpha=sign)
-        self.counts = self.counts + sign * labels.bincount(minlength=len(self.counts))
-        return features, labels
-
-
-class FrozenMeans(ClosedForm, name="nearest-mean", recipe="nearest-mean.yaml"):
-    """Cosine similarity to each class's mean feature."""
-
-    classifier_name = "nearest-mean"
-
-    def new_classifier(self) -> nn.Module:
-        return ClassMeans(self.backbone.dim)
-
-# %% ../../nbs/methods/frozen/02_closed_form.ipynb #f86447d4
-class FromStatistics(nn.Module, ABC):
-    """A classifier that is computed from sums over unit features. Subclasses add their own sums."""
+# %% ../../nbs/methods/frozen/02_closed_form.ipynb #e54c9be5
+class _ClassSums(nn.Module, ABC):
+    """Each class's count and sum of features, and a temperature that begins at `start`."""
 
     sums: Tensor
     counts: Tensor
@@ -123,15 +73,8 @@ class FromStatistics(nn.Module, ABC):
         self.temperature = Temperature(start)
 
     @abstractmethod
-    def outputs(self, features: Tensor) -> Tensor:
-        """The scores of unit features, before calibration."""
-
-    def solve(self) -> None:
-        """Bring what `outputs` uses up to date with the sums, if `add` has not."""
-
-    @property
-    def means(self) -> Tensor:
-        return self.sums / self.counts.clamp(min=1)[:, None]
+    def learn(self, features: Tensor, labels: Tensor) -> None:
+        """Add samples, and calibrate."""
 
     def grow(self, classes: int) -> None:
         self.sums = nn.functional.pad(self.sums, (0, 0, 0, classes))
@@ -144,29 +87,79 @@ class FromStatistics(nn.Module, ABC):
         self.sums = self.sums.index_add(0, labels, features, alpha=sign)
         self.counts = self.counts + sign * labels.bincount(minlength=len(self.counts))
 
-    def learn(self, features: Tensor, labels: Tensor) -> None:
-        features, labels = self._unit(features), labels.to(self.sums.device)
-        after, held = (
-            self.counts + labels.bincount(minlength=len(self.counts)),
-            torch.zeros(len(labels), dtype=torch.bool),
-        )
-        shuffled = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
-        held[for_calibration(features, labels, shuffled[: -(-len(labels) // 5)], after).rows] = True
-        held &= (labels[held].bincount(minlength=len(after)) < after)[labels].cpu()  # no class is held out whole
-        for rows in (rows for rows in (~held, held) if rows.any()):
-            if rows is held:
-                self.temperature.fit(torch.cat([*map(self.outputs, features[held].split(64))]), labels[held])
-            self.add(features[rows], labels[rows], 1)
-            self.solve()
-
-    def unlearn(self, features: Tensor, labels: Tensor) -> None:
-        self.add(self._unit(features), labels.to(self.sums.device), -1)
-
     def refit(self, features: Tensor, labels: Tensor, classes: int, fresh: Tensor) -> None:
         self.clear()
         self.grow(classes)
         self.temperature.restart(self.temperature.start)
         self.learn(features, labels)
+
+
+class ClassMeans(_ClassSums):
+    """Features (B, dim) to calibrated cosines with each class's mean."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__(dim, start=20)
+
+    def learn(self, features: Tensor, labels: Tensor) -> None:
+        features, labels = features.to(self.sums), labels.to(self.sums.device)
+        self.add(features, labels, 1)
+        shuffled = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
+        groups = for_calibration(features, labels, shuffled, self.counts)
+        self.temperature.fit(groups.cosines(features[groups.rows], labels[groups.rows], self.sums), labels[groups.rows])
+
+    def unlearn(self, features: Tensor, labels: Tensor) -> None:
+        self.add(features.to(self.sums), labels.to(self.sums.device), -1)
+
+    def forward(self, features: Tensor) -> Tensor:
+        logits: Tensor = self.temperature(nn.functional.normalize(features) @ nn.functional.normalize(self.sums).T)
+        return logits
+
+
+class FrozenMeans(ClosedForm, name="nearest-mean", recipe="nearest-mean.yaml"):
+    """Cosine similarity to each class's mean feature."""
+
+    classifier_name = "nearest-mean"
+
+    def new_classifier(self) -> nn.Module:
+        return ClassMeans(self.backbone.dim)
+
+# %% ../../nbs/methods/frozen/02_closed_form.ipynb #d5e48ffd
+class FromStatistics(_ClassSums):
+    """A classifier that is computed from sums over unit features. Subclasses add their own sums."""
+
+    @abstractmethod
+    def outputs(self, features: Tensor) -> Tensor:
+        """The scores of unit features, before calibration."""
+
+    def solve(self) -> None:
+        """Bring what `outputs` uses up to date with the sums, if `add` has not."""
+
+    @property
+    def means(self) -> Tensor:
+        return self.sums / self.counts.clamp(min=1)[:, None]
+
+    def learn(self, features: Tensor, labels: Tensor) -> None:
+        features, labels = self._unit(features), labels.to(self.sums.device)
+        held = self._to_hold_out(features, labels)
+        self._take_in(features[~held], labels[~held])
+        if held.any():
+            self.temperature.fit(torch.cat([*map(self.outputs, features[held].split(64))]), labels[held])
+            self._take_in(features[held], labels[held])
+
+    def _to_hold_out(self, features: Tensor, labels: Tensor) -> Tensor:
+        after = self.counts + labels.bincount(minlength=len(self.counts))
+        shuffled = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
+        held = torch.zeros(len(labels), dtype=torch.bool)
+        held[for_calibration(features, labels, shuffled[: -(-len(labels) // 5)], after).rows] = True
+        return held & (labels[held].bincount(minlength=len(after)) < after)[labels].cpu()  # never a whole class
+
+    def _take_in(self, features: Tensor, labels: Tensor) -> None:
+        if len(labels):
+            self.add(features, labels, 1)
+            self.solve()
+
+    def unlearn(self, features: Tensor, labels: Tensor) -> None:
+        self.add(self._unit(features), labels.to(self.sums.device), -1)
 
     def forward(self, features: Tensor) -> Tensor:
         logits: Tensor = self.temperature(self.outputs(self._unit(features)))
