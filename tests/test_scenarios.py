@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import vitcl
-from vitcl.data.scenarios import task_sizes
 from vitcl.data.sources.orders import CIFAR100_ORDERS, IMAGENET100_ORDERS
+from vitcl.data.tasks import task_sizes
 from vitcl.runs.setup import resolve_run
 
 

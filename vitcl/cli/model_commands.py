@@ -19,7 +19,7 @@ from ..config import parse_pairs
 from ..errors import DataError, SettingsError
 from ..system.terminal import print_note, print_predictions, print_table, printable
 
-# %% ../../nbs/cli/03_model_commands.ipynb #52b2871f
+# %% ../../nbs/cli/03_model_commands.ipynb #c5babf6f
 commands = typer.Typer(rich_markup_mode=None)
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="The model's folder.")]
@@ -35,7 +35,9 @@ Force = Annotated[bool, typer.Option("--force", help="Replace the file even if v
 def load_model(model: Path, local: list[str] | None) -> Any:
     """The `Learner` in a folder, with the settings of `--set`."""
     settings = parse_pairs(local or [])
-    if model.suffix.lower() == ".onnx" and model.expanduser().is_file():
+    from vitcl.learner.exported import is_exported
+
+    if is_exported(model.expanduser()):
         raise SettingsError("Only predict and serve take an ONNX file. Give the model's folder.")
     from vitcl.learner.learner import Learner
 

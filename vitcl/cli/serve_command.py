@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['serve_command']
 
-# %% ../../nbs/cli/07_serve_command.ipynb #366112c6
+# %% ../../nbs/cli/07_serve_command.ipynb #33fa186f
 import re
-import sys
 from importlib.util import find_spec
 from ipaddress import ip_address
 from typing import Annotated
@@ -17,9 +16,9 @@ import typer
 from .model_commands import Local, Predictor
 from ..config import parse_pairs
 from ..errors import SettingsError, VitclError
-from ..system.terminal import printable
+from ..system.terminal import print_note
 
-# %% ../../nbs/cli/07_serve_command.ipynb #01f278dd
+# %% ../../nbs/cli/07_serve_command.ipynb #a50711b6
 def serve_command(
     model: Predictor,
     host: Annotated[str, typer.Option("--host", metavar="HOST", help="The address to listen on.")] = "127.0.0.1",
@@ -50,7 +49,7 @@ def serve_command(
         hosts = ["*"] if public and not named else [host.lower(), address]
         server = make_server(ServedModel(model, settings), Limits(), hosts, named)
         if public:
-            print("There is no authentication: whoever can reach this port can use the model.", file=sys.stderr)
-        print(printable(f"Serving {model}. Press Ctrl-C to stop."), file=sys.stderr)
+            print_note("There is no authentication: whoever can reach this port can use the model.")
+        print_note(f"Serving {model}. Press Ctrl-C to stop.")
         print(url_of(listener), flush=True)
         server.run([listener])

@@ -86,7 +86,7 @@ def draw_suspects(
         notes.append(f"{lost} of them are not where they were learned from. Give their folder as DATA to see them.")
     return notes
 
-# %% ../../nbs/learner/18_auditing.ipynb #9f7704e3
+# %% ../../nbs/learner/18_auditing.ipynb #c0c4d39c
 def audit(
     model: Knowledge, images: ImageSet | None, top: int | None, sheet: Path | None, force: bool
 ) -> tuple[list[Suspect], list[str]]:
@@ -104,7 +104,7 @@ def audit(
         asked = model.rows(images, with_features=True)
         pool = pool.take(~np.isin(pool.hashes, asked.hashes) & model.keeps_features) + asked
         columns, at_hand = list(images.classes), dict(zip(asked.hashes.tolist(), images.pictures, strict=True))
-    if not (found := find_suspects(pool, list(map(model.label, columns)), asked.hashes)):
+    if not (found := find_suspects(pool, model.names.labels(columns), asked.hashes)):
         raise DataError("No label can be judged: an audit needs two classes, and two images of a class.")
     found = found[:top] if top else [pair for pair in found if pair[1].suspicion > 0]
     preprocessing = model.method.preprocessing

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['ClassMap']
 
-# %% ../../nbs/learner/02_class_map.ipynb #fec8bbe0
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+# %% ../../nbs/learner/02_class_map.ipynb #8b929d06
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from urllib.parse import unquote
@@ -18,13 +19,14 @@ from .manifest import hashed
 from ..methods.method import RETIRED
 from ..system.files import folder_name
 
-# %% ../../nbs/learner/02_class_map.ipynb #20805719
+# %% ../../nbs/learner/02_class_map.ipynb #46b109a7
 @dataclass(frozen=True)
 class ClassMap:
     """For each lesson, the names of the outputs that it added. A retired output has None."""
 
     lessons: Sequence[Sequence[str | None]] = ()
     former: Mapping[str, str] = field(default_factory=dict)  # from the hash of a former name to the present one
+    integers: frozenset[str] = frozenset()  # the names that were first given as integers
 
     @cached_property
     def outputs(self) -> dict[str, int]:
@@ -43,6 +45,17 @@ class ClassMap:
     def columns(self) -> list[str]:
         return list(chain(*self.tasks))
 
+    def label(self, name: str) -> str | int:
+        """A class's name, in the form in which it was given."""
+        return int(name) if name in self.integers and re.fullmatch(r"-?[0-9]{1,99}", name) else name
+
+    def labels(self, names: Iterable[str | None]) -> list[str | int]:
+        return [self.label(name) for name in names if name]
+
+    def given_as(self, integers: bool, names: Iterable[str]) -> "ClassMap":
+        """A copy that knows that these new names were given as integers, or as text."""
+        return replace(self, integers=self.integers.union(names) if integers else self.integers.difference(names))
+
     def require(self, name: str) -> None:
         """Raise unless `name` is a class."""
         if name not in self.outputs:
@@ -51,7 +64,12 @@ class ClassMap:
             )
 
     def extended(self, lessons: Sequence[Sequence[str | None]]) -> "ClassMap":
-        return ClassMap([*self.lessons, *lessons], self.former)
+        return replace(self, lessons=[*self.lessons, *lessons])
+
+    def __add__(self, other: "ClassMap") -> "ClassMap":
+        """Our outputs, followed by those of `other`, which has none of our names."""
+        integers = frozenset(name for one in (self, other) for name in one.outputs if name in one.integers)
+        return ClassMap([*self.lessons, *other.lessons], {**other.former, **self.former}, integers)
 
     def _former_after(self, names: Mapping[str, str | None]) -> dict[str, str]:
         former = {key: names.get(name, name) for key, name in self.former.items()}
@@ -61,12 +79,13 @@ class ClassMap:
     def renamed(self, names: Mapping[str, str | None]) -> "ClassMap":
         """A copy in which some outputs have new names. A new name of None retires that output."""
         lessons = [[name and names.get(name, name) for name in lesson] for lesson in self.lessons]
-        return ClassMap(lessons, self._former_after(names))
+        return replace(self, lessons=lessons, former=self._former_after(names))
 
     def without(self, names: Collection[str], joins: Mapping[str, str] | None = None) -> "ClassMap":
         """A copy without these outputs, in which the later ones move up. `joins` says where their images go."""
         lessons = [[name for name in lesson if name not in names] for lesson in self.lessons]
-        return ClassMap(lessons, self._former_after({name: (joins or {}).get(name) for name in names}))
+        former = self._former_after({name: (joins or {}).get(name) for name in names})
+        return replace(self, lessons=lessons, former=former)
 
     def now_called(self, label: str) -> str | None:
         """The class that once had this name, if there is one."""

@@ -25,7 +25,7 @@ from .manifest import Manifest
 from ..methods.method import RETIRED
 from ..settings import spell
 
-# %% ../../nbs/learner/19_editing.ipynb #6d9f75e0
+# %% ../../nbs/learner/19_editing.ipynb #beff3553
 def require_alike(ours: Manifest, theirs: Manifest, movable: Collection[str]) -> None:
     """Raise, naming each difference, unless the two models were made in the same way."""
     ignored = {"skip_unreadable", *movable}
@@ -51,8 +51,7 @@ def merged(
     """Both models' classes and rows, and notes on what they shared. `labels` is that setting."""
     joins, notes = ours.meaning(list(theirs.outputs), labels)
     joins |= {name: name for name in theirs.outputs if name in ours.outputs}
-    rest = theirs.without(joins, joins)
-    both = ClassMap([*ours.lessons, *rest.lessons], {**rest.former, **ours.former})
+    both = ours + theirs.without(joins, joins)
     offered = carried(offered, theirs, both, joins)
     moved = known.contradicted(offered)
     new = known.take(~moved).unlearned(offered)
@@ -91,15 +90,11 @@ def rename(model: Knowledge, old: str, new: str, merge: bool) -> None:
 
 def merge(model: Knowledge, others: Sequence[Knowledge], labels: str) -> list[str]:
     """Add the classes and images of `others`, which were made alike. Returns notes on what they shared."""
-    notes = []
+    notes, images = [], model.images
     for other in others:
-        text = model.names.outputs.keys() - model.integers
-        model.names, model.images, shared = merged(model.names, model.images, other.names, other.images, labels)
+        model.names, images, shared = merged(model.names, images, other.names, other.images, labels)
         notes += shared
-        model.integers |= other.integers - text
-    if not (dropped := model.drop_empty()):  # which has fitted already
-        model.refit()
-    return notes + dropped
+    return notes + model.hold(images)
 
 
 def moves(known: KnownImages, offered: KnownImages, classes: ClassMap) -> str:
@@ -110,29 +105,37 @@ def moves(known: KnownImages, offered: KnownImages, classes: ClassMap) -> str:
     parts = (f"{count:,} from {names[old]} to {names[new]}" for (old, new), count in pairs.most_common())
     return f"Moved {counted(len(stale), 'image')}: {some(parts)}."
 
-# %% ../../nbs/learner/19_editing.ipynb #f9ed58d9
-def _meant(model: Knowledge, given: str, pictures: Integers) -> Mask:
-    """The known rows that a path or a name means. Rows with the same number in `pictures` are copies."""
-    known, path, listed = model.images, Path(given).expanduser(), model.images.listed()
-    assert known.names is not None
-    names, parts = [PurePath(os.path.normpath(name)) for name in known.names], PurePath(given).parts
-    named = np.array([name == PurePath(os.path.normpath(path.absolute())) for name in names])
-    if os.path.isfile(file := through_archives(path)):  # noqa: PTH113 (which, unlike Path's, takes any text)
-        offered = KnownImages.of(ImageSet.from_names([file], [0]), model.method.preprocessing._rendering)
-        if not (same := np.equal(*known.pictures(offered))).any():
-            advice = " Another was learned under its name. To remove that, first move this file away." * bool(
-                named.any()
-            )
-            raise DataError(f"The model has not learned the photo in {given}.{advice}")
-        rows = np.flatnonzero(same | named)
-    else:
-        ways = np.equal(listed, given), named, [name.parts[-len(parts) :] == parts for name in names]
-        rows = next(filter(len, map(np.flatnonzero, ways)), np.zeros(0, np.int64))
-    if not len(rows):
-        raise DataError(f"The model knows no image by the name '{given}'. `vitcl info MODEL --images` lists them.")
-    if len({*pictures[rows]}) > 1:
-        raise DataError(f"'{given}' could be any of {some((listed[row] for row in rows), 4)}. Give one of those names.")
-    return np.isin(pictures, pictures[rows])
+# %% ../../nbs/learner/19_editing.ipynb #597c4a4b
+class _Finder:
+    """Finds the known images that a path or a name means."""
+
+    def __init__(self, model: Knowledge) -> None:
+        self.known, self.rendering = model.images, model.method.preprocessing._rendering
+        assert self.known.names is not None
+        self.paths = [PurePath(os.path.normpath(name)) for name in self.known.names]
+        self.listed, self.pictures = self.known.listed(), self.known.pictures(KnownImages())[0]
+
+    def _rows(self, given: str) -> Integers:
+        path, parts = Path(given).expanduser(), PurePath(given).parts
+        whole = PurePath(os.path.normpath(path.absolute()))
+        named = np.array([one == whole for one in self.paths])
+        if not os.path.isfile(file := through_archives(path)):  # noqa: PTH113 (which, unlike Path's, takes any text)
+            ways = np.equal(self.listed, given), named, [one.parts[-len(parts) :] == parts for one in self.paths]
+            return next(filter(len, map(np.flatnonzero, ways)), np.zeros(0, np.int64))
+        offered = KnownImages.of(ImageSet.from_names([file], [0]), self.rendering)
+        if not (same := np.equal(*self.known.pictures(offered))).any():
+            advice = " Another was learned under its name. To remove that, first move this file away."
+            raise DataError(f"The model has not learned the photo in {given}.{advice if named.any() else ''}")
+        return np.flatnonzero(same | named)
+
+    def __call__(self, given: str) -> Mask:
+        """A mask of the one picture that is meant, and of its copies."""
+        if not len(rows := self._rows(given)):
+            raise DataError(f"The model knows no image by the name '{given}'. `vitcl info MODEL --images` lists them.")
+        if len({*self.pictures[rows]}) > 1:
+            choices = some((self.listed[row] for row in rows), 4)
+            raise DataError(f"'{given}' could be any of {choices}. Give one of those names.")
+        return np.isin(self.pictures, self.pictures[rows])
 
 
 def remove_images(model: Knowledge, given: Sequence[str]) -> list[str]:
@@ -143,11 +146,8 @@ def remove_images(model: Knowledge, given: Sequence[str]) -> list[str]:
             "An image may have trained this model's adapter. With adapter=false, ranpac can forget one."
         )
     known = model.images
-    pictures = known.pictures(KnownImages())[0]
-    gone = np.any([_meant(model, name, pictures) for name in given] or [np.zeros(len(known), bool)], axis=0)
+    gone = np.any([np.zeros(len(known), bool), *map(_Finder(model), given)], axis=0)
     if gone.all() or not gone.any():
         raise DataError("Name at least one image to remove, and leave at least one. To start again, use a new model.")
-    model.images = known.take(~gone)
-    if not (dropped := model.drop_empty()):  # which has fitted already
-        model.refit()
+    dropped = model.hold(known.take(~gone))
     return [f"Removed {counted(int(gone.sum()), 'image')}: {some(map(known.name, np.flatnonzero(gone)), 4)}.", *dropped]

@@ -144,7 +144,7 @@ class Evaluation:
     def __repr__(self) -> str:
         return f"Evaluation({self.accuracy:.1f}% of {sum(self.pairs.values()):,} images in {len(self.counts)} classes)"
 
-# %% ../../nbs/learner/16_evaluation.ipynb #a630b51d
+# %% ../../nbs/learner/16_evaluation.ipynb #a4b9803a
 def calibration_error(scores: Tensor, right: Tensor) -> float:
     """The expected calibration error in points, from each answer's score and whether it was right."""
     gaps = scores.new_zeros(15).index_add(0, (15 * scores).long().clamp(0, 14), scores - right.float())
@@ -177,8 +177,8 @@ def _predictions(answers: Answers, images: ImageSet) -> list[Prediction]:
 
 def measure(model: Knowledge, answers: Answers, images: ImageSet) -> Evaluation:
     """Evaluate a model on `images`, which may include classes that it does not know."""
-    found, truth = _predictions(answers, images), [model.label(images.classes[label]) for label in images.labels]
-    place = {model.label(name): output for name, output in model.names.outputs.items()}
+    found, truth = _predictions(answers, images), [model.names.label(images.classes[label]) for label in images.labels]
+    place = {model.names.label(name): output for name, output in model.names.outputs.items()}
     given, known = [one.label for one in found], torch.tensor([label in place for label in truth])
     scores, novelty, unknown = (
         torch.tensor([getattr(one, key) for one in found]) for key in ("score", "novelty", "unknown")
@@ -206,7 +206,7 @@ def measure(model: Knowledge, answers: Answers, images: ImageSet) -> Evaluation:
         rejected=_percent(unknown[~known]) if judges else None,
         auroc=auroc,
         mistakes=tuple(map(mistake, sorted(wrong, key=lambda row: (truth[row] not in place, -found[row].score)))),
-        _lessons=[[model.label(name) for name in lesson if name] for lesson in model.names.lessons],
+        _lessons=[*map(model.names.labels, model.names.lessons)],
         _bins=_bins(scores[known], right[known]),
     )
 

@@ -6,7 +6,6 @@
 __all__ = ['carried', 'Knowledge', 'StepByStep', 'FromFeatures', 'new_knowledge']
 
 # %% ../../nbs/learner/09_knowledge.ipynb #dba4c3e2
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -32,7 +31,7 @@ from ..training.checkpoints import Checkpoint
 from ..training.events import Callback
 from ..training.loop import Trainer
 
-# %% ../../nbs/learner/09_knowledge.ipynb #2a6ef453
+# %% ../../nbs/learner/09_knowledge.ipynb #793f4125
 def carried(known: KnownImages, old: ClassMap, new: ClassMap, joins: Mapping[str, str] | None = None) -> KnownImages:
     """Relabel `known` from the map `old` to `new`. A class that `new` lacks is dropped, unless `joins` maps it."""
     return known.relabelled(np.array([new.outputs.get((joins or {}).get(name, name), -1) for name in old.columns]))
@@ -47,11 +46,6 @@ class Knowledge(ABC):
     names: ClassMap = field(default_factory=ClassMap)
     images: KnownImages = field(default_factory=KnownImages)
     penalty_is_named: bool = True  # by the user, and not only by a saved model
-    integers: frozenset[str] = frozenset()  # the classes whose labels were first given as integers
-
-    def label(self, name: str) -> str | int:
-        """A class's name, in the form in which the labels were given."""
-        return int(name) if name in self.integers and re.fullmatch(r"-?[0-9]{1,99}", name) else name
 
     def task(self, images: ImageSet) -> Task:
         """The next task, if it were of these images."""
@@ -98,6 +92,13 @@ class Knowledge(ABC):
         if empty := [name for name, output in self.names.outputs.items() if output not in present]:
             self.remove(empty)
         return [f"No image is left in {some(empty)}, so the model no longer answers with that."] if empty else []
+
+    def hold(self, images: KnownImages) -> list[str]:
+        """Know just these images, and fit the method to them. Returns a note on classes that have none left."""
+        self.images = images
+        if not (dropped := self.drop_empty()):  # which has fitted already
+            self.refit()
+        return dropped
 
     @abstractmethod
     def trains(self, task: Task) -> bool:

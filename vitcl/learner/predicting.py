@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Passed', 'Answers', 'batches_for', 'predict_batches', 'features_of']
 
-# %% ../../nbs/learner/13_predicting.ipynb #8c33c136
+# %% ../../nbs/learner/13_predicting.ipynb #ee7db6f5
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -19,14 +19,14 @@ from ..data.imageset import ImageSet
 from ..data.pixels import Picture
 from ..errors import DataError, SettingsError
 from .knowledge import Knowledge
-from .lessons import tell_all
+from .lessons import say
 from .novelty import Novelty
 from .predictions import OnError, Prediction, Similar, decoded, predictions_of
 from ..methods.frozen import Frozen
 from ..methods.method import Method
 from ..methods.scoring import predicting
 
-# %% ../../nbs/learner/13_predicting.ipynb #ae5d54bc
+# %% ../../nbs/learner/13_predicting.ipynb #acd01b67
 Passed = tuple[dict[str, Tensor], Tensor | None]  # a batch's logits by classifier, and its features if they are needed
 
 
@@ -37,7 +37,7 @@ class Answers(nn.Module):
         super().__init__()
         self.method, self.classes, device = model.method, list(model.names.outputs), model.method.runtime.device
         self.columns = torch.tensor(list(model.names.outputs.values()), device=device)
-        self.known, self.labels = model.images, list(map(model.label, model.names.columns))
+        self.known, self.labels = model.images, model.names.labels(model.names.columns)
         rows = self.known.take(order := self.known.hashes.argsort(kind="stable"))
         self.novelty = None if rows.features is None else Novelty(rows.features, torch.from_numpy(rows.labels))
         self.threshold = self.novelty.threshold(known_share) if self.novelty else None
@@ -53,9 +53,11 @@ class Answers(nn.Module):
 
     def cached(self, images: ImageSet) -> Iterator[Passed]:
         """`passed`, batch by batch. A frozen backbone's features are computed once, and then read from the cache."""
-        if isinstance(method := self.method, Frozen) and type(method).scores is Frozen.scores:
+        if not isinstance(method := self.method, Frozen) or type(method).scores is not Frozen.scores:
+            return map(self.passed, method.inputs(images))
+        if self.novelty and method.reads != "pooled":
             return zip(method.test_scores(images), method.test_features(images, "pooled"), strict=True)
-        return map(self.passed, method.inputs(images))
+        return ((method.classify(read), read) for read in method.test_features(images, method.reads))
 
     def numbers(self, logits: dict[str, Tensor], pooled: Tensor | None) -> tuple[Tensor, Tensor]:
         shares = predicting(logits).index_select(1, self.columns).softmax(1)
@@ -83,12 +85,12 @@ class Answers(nn.Module):
         row = int(self.order[place])
         return Similar(self.known.name(row), self.labels[self.known.labels[row]], cosine, row)
 
-# %% ../../nbs/learner/13_predicting.ipynb #a3f264e4
+# %% ../../nbs/learner/13_predicting.ipynb #bc379a42
 def batches_for(
     method: Method, pictures: Iterable[Picture], on_error: OnError | None
 ) -> Iterator[tuple[list[str | None], Tensor]]:
     """Batches of the readable pictures: their paths, and their pixels (B, 3, canvas, canvas)."""
-    for paths, pixels in decoded(pictures, method.preprocessing, on_error, lambda note: tell_all([note])):
+    for paths, pixels in decoded(pictures, method.preprocessing, on_error, say):
         yield paths, torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous()
 
 

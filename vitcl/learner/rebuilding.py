@@ -25,7 +25,7 @@ from ..methods.method import Method
 from ..methods.on_backbone import OnBackbone
 from ..settings import resolve
 
-# %% ../../nbs/learner/20_rebuilding.ipynb #9d3c0fdd
+# %% ../../nbs/learner/20_rebuilding.ipynb #eb7e308a
 def learned_photos(model: Knowledge, search: Path | None, skip_missing: bool) -> tuple[ImageSet, list[str]]:
     """The files that the model has learned, under their present labels, and notes on those that are missing."""
     if not model.keeps_features:
@@ -48,7 +48,8 @@ def learned_photos(model: Knowledge, search: Path | None, skip_missing: bool) ->
         raise DataError("\n".join([*lines, advice]))
     labels = known.labels[[file is not None for file in files]]
     photos = ImageSet([*filter(None, files)], labels, tuple(model.names.columns))
-    if lost := [name for name in model.names.outputs if name not in photos.present]:
+    present = set(photos.present)
+    if lost := [name for name in model.names.outputs if name not in present]:
         lines.append(f"No image is left of {some(lost)}, so the new model will not answer with that.")
     return photos, lines * bool(missing)
 
@@ -64,7 +65,7 @@ def lessons_again(model: Knowledge, photos: ImageSet, cumulative: bool) -> Itera
 
 def inherit_names(old: Knowledge, new: Knowledge) -> None:
     """Give the `new` model the classes' former names, and the photos' names as the user first gave them."""
-    new.names, new.integers = replace(new.names, former=old.names.former), old.integers
+    new.names = replace(old.names, lessons=new.names.lessons)
     if old.images.names is not None and new.images.names is not None:
         given = {str(Path(name)): name for name in old.images.names}
         new.images = replace(new.images, names=np.array([given.get(name, name) for name in new.images.names], object))

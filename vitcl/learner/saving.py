@@ -26,7 +26,7 @@ from .restoring import METHOD_FROM, require_same_configuration, restore, use_pre
 from ..methods.registry import import_path
 from ..parts import is_import_path
 
-# %% ../../nbs/learner/21_saving.ipynb #8b9bc0c0
+# %% ../../nbs/learner/21_saving.ipynb #1f20b6d8
 def manifest_of(model: Knowledge, keeping: KeepingSettings) -> Manifest:
     """All that is saved of a model, apart from its tensors."""
     method, columns = model.method, model.names.columns
@@ -38,14 +38,14 @@ def manifest_of(model: Knowledge, keeping: KeepingSettings) -> Manifest:
         exemplars=len(method.exemplars(tuple(columns)) or ()),
         keeping=keeping.in_effect(),
         former_names=dict(model.names.former),
-        integers=[name for name in model.names.outputs if name in model.integers],
+        integers=[name for name in model.names.outputs if name in model.names.integers],
         needs=method.needs() | ({METHOD_FROM: path} if ":" in (path := import_path(type(method))) else {}),
     )
 
 
 def fill(model: Knowledge, manifest: Manifest, tensors: dict[str, Tensor], folder: Path) -> None:
     """Give a new `model` the classes, images and weights that were read from `folder`."""
-    model.names, model.integers = ClassMap(former=manifest.former_names), frozenset(manifest.integers)
+    model.names = ClassMap((), manifest.former_names, frozenset(manifest.integers))
     model.grow(*manifest.tasks)
     try:
         model.images = KnownImages.popped(tensors, model.keeps_features)

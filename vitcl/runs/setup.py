@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['run_schema', 'Setup', 'resolve_run', 'departures']
 
-# %% ../../nbs/runs/04_setup.ipynb #1fd990a7
+# %% ../../nbs/runs/04_setup.ipynb #d76e1fd9
 import hashlib
 import json
 import re
@@ -20,9 +20,10 @@ from typing import Any
 
 from ..data.decoding import AS_BENCHMARKED
 from ..data.pixels import Rendering
-from ..data.scenarios import Scenario, ScenarioSettings, build_scenario
+from ..data.scenarios import Scenario, build_scenario
 from ..data.sources import NAMED, ReadingSettings, open_source, require_used
 from ..data.sources.transfer import SPLIT_IN_SEVERAL_WAYS
+from ..data.tasks import ScenarioSettings
 from ..errors import SettingsError
 from ..learner.keeping import photo_rules
 from ..learner.learner import Learner

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['GPU_FINDINGS', 'Speed', 'speed_key', 'measure_speed', 'gpu_speeds']
 
-# %% ../../nbs/studies/03_speeds.ipynb #dde2d700
+# %% ../../nbs/studies/03_speeds.ipynb #f2c1dcaf
 import json
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from ..data.checking import readable
 from ..data.imageset import ImageSet
-from ..data.scenarios import ScenarioSettings
+from ..data.tasks import ScenarioSettings
 from ..errors import DataError, TrainingError
 from ..learner.learner import Learner
 from ..methods.estimates import seconds_per_image

@@ -5,15 +5,16 @@
 # %% auto #0
 __all__ = ['plan', 'as_published', 'Workload', 'workloads', 'estimate_seconds', 'gpu_estimate']
 
-# %% ../../nbs/studies/04_study_plan.ipynb #5d18223e
+# %% ../../nbs/studies/04_study_plan.ipynb #4c6767ed
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from ..data.scenarios import Scenario, ScenarioSettings, build_scenario
+from ..data.scenarios import Scenario, build_scenario
 from ..data.sources import ReadingSettings, Source, open_source
+from ..data.tasks import ScenarioSettings
 from ..errors import SettingsError, suggest
 from ..methods.method import Method, Task
 from ..methods.registry import find_method, known_methods
