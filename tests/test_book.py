@@ -21,7 +21,8 @@ from vitcl.book.cells import alt_of
 
 BIN = Path(sys.executable).parent
 COMPUTED = computed_pages(ROOT / "nbs")
-CHAPTERS = [path for path in NOTEBOOKS if path not in COMPUTED and path.name != "run.ipynb"]  # test_run.py runs that
+RECORDS = [ROOT / "nbs/experiments/run.ipynb", *ROOT.glob("nbs/executed/*")]  # test_run.py runs the first
+CHAPTERS = [path for path in NOTEBOOKS if path not in (*COMPUTED, *RECORDS)]
 
 
 def runs_whole_jobs(notebook):

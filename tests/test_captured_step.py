@@ -24,8 +24,9 @@ from hypothesis import strategies as st
 import vitcl
 from vitcl.book.traces import Traces
 from vitcl.data.augmentation import epoch_order
+from vitcl.models.convit import Block
 from vitcl.system import graphs
-from vitcl.system.graphs import recording_with
+from vitcl.system.graphs import compiling_blocks, recording_with
 from vitcl.training import stretches
 from vitcl.training.captured_step import CapturedStepper
 from vitcl.training.loop import Trainer, in_training
@@ -197,3 +198,15 @@ def test_a_replayed_step_never_waits_for_the_gpu(digits, tiny_settings):
         finally:
             torch.cuda.set_sync_debug_mode("default")
     assert stepper.obstacles == [] and sum(terms.values()).isfinite()
+
+
+def test_a_block_whose_attention_is_watched_is_not_compiled(monkeypatch):
+    compiled = []
+    monkeypatch.setattr("vitcl.models.convit.call_compiled", lambda _, block, x, *scales: compiled.append(block) or x)
+    block, tokens = Block(vitcl.LocalityPreservedAttention(36, 9), 36, 2, 0), torch.randn(2, 16, 36)
+    with compiling_blocks():
+        with vitcl.attention_maps(block) as maps:
+            block(tokens)
+        assert len(maps) == 1 and not compiled
+        block(tokens)
+    assert compiled == [block]

@@ -55,7 +55,7 @@ def faults(site: Path) -> list[str]:
                 found.append(f"{where} has a broken link to {url}")
     return found
 
-# %% ../../nbs/book/06_site.ipynb #de49ddfa
+# %% ../../nbs/book/06_site.ipynb #c5be316f
 _LOAD_INDEX = """await new Promise((resolve, reject) => document.head.append(Object.assign(
       document.createElement("script"),
       { src: offsetURL("search.js"), onload: () => resolve(Response.json(window.searchIndex)), onerror: reject })))"""
@@ -96,7 +96,7 @@ def work_from_disk(site: Path) -> None:
     (scripts / "quarto-html" / "tabsets" / "tabsets.js").write_text("")  # the book has no tabs
     tabs = {'import * as tabsets from "./tabsets/tabsets.js";': "const tabsets = { init() {} };"}
     _edit(scripts / "quarto-html" / "quarto.js", tabs)
-    for page in site.rglob("*.html"):
+    for page in {*site.rglob("*.html")} - {*site.glob("executed/*-report.html")}:  # a report has no scripts
         _edit(page, {'.js" type="module"': '.js" defer'})
 
 # %% ../../nbs/book/06_site.ipynb #2fd87c6f

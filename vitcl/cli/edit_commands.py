@@ -18,7 +18,7 @@ from ..config import parse_pairs
 from ..errors import FolderError, SettingsError
 from ..system.terminal import print_table, printable
 
-# %% ../../nbs/cli/08_edit_commands.ipynb #8c83dfbc
+# %% ../../nbs/cli/08_edit_commands.ipynb #eb14b258
 commands = typer.Typer(rich_markup_mode=None)
 
 
@@ -78,7 +78,7 @@ def _rename(
         printable(f"{'Joined' if merge else 'Renamed'} {old} to {new}. {model} knows {len(learner.classes)} classes.")
     )
 
-
+# %% ../../nbs/cli/08_edit_commands.ipynb #4c69c31d
 @commands.command("set")
 def _set(
     model: Model, pairs: Annotated[list[str], typer.Argument(metavar="KEY=VALUE...", help="The settings to save.")]
@@ -130,7 +130,7 @@ def _merge(
     first.merge(*others, labels=parse_pairs(local or []).get("labels")).save(place)
     print(printable(f"{out} knows {len(first.classes)} classes, from {first.info()['images_learned']:,} images."))
 
-# %% ../../nbs/cli/08_edit_commands.ipynb #aa93f1fb
+# %% ../../nbs/cli/08_edit_commands.ipynb #1533c40e
 @commands.command("rebuild")
 def _rebuild(
     model: Model,
@@ -164,7 +164,7 @@ def _rebuild(
     new.save(place)
     print(printable(f"{out} knows {len(new.classes)} classes, from {new.info()['images_learned']:,} images."))
 
-
+# %% ../../nbs/cli/08_edit_commands.ipynb #b223beb8
 @commands.command("audit")
 def _audit(
     model: Model,

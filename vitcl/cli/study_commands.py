@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['commands', 'Jobs', 'Slurm', 'Sbatch']
 
-# %% ../../nbs/cli/02_study_commands.ipynb #73e1639b
+# %% ../../nbs/cli/02_study_commands.ipynb #2a1683ae
 import shlex
-import sys
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -17,9 +16,9 @@ import typer
 from .run_commands import Pairs, given_settings
 from ..config import parse_pairs
 from ..errors import SettingsError
-from ..system.terminal import print_table
+from ..system.terminal import print_note, print_table, printable
 
-# %% ../../nbs/cli/02_study_commands.ipynb #d972636d
+# %% ../../nbs/cli/02_study_commands.ipynb #77143d54
 commands = typer.Typer(rich_markup_mode=None)
 
 Jobs = Annotated[
@@ -38,11 +37,11 @@ def _print_comparison(folder: Path, page: Path) -> None:
     report = Overview(folder)
     measured = measures_table(report.groups).by_protocol()
     for protocol, rows in accuracy_table(report.groups).by_protocol().items():
-        print(protocol)
+        print(printable(protocol))
         print_table([[*row, *more[1:]] for row, more in zip(rows, measured[protocol], strict=True)], left=1)
         print()
     for warning in report.warnings():
-        print(f"Warning: {warning}", file=sys.stderr)
+        print_note(f"Warning: {warning}")
     print(f"Report: {page}")
 
 
@@ -91,9 +90,7 @@ def _study(
     if contents.runs:
         _print_comparison(out, out / REPORT)
     if contents.failures:
-        print(
-            f"Error: {len(contents.failures)} of the runs failed. The same command tries them again.", file=sys.stderr
-        )
+        print_note(f"Error: {len(contents.failures)} of the runs failed. The same command tries them again.")
         raise typer.Exit(1)
 
 # %% ../../nbs/cli/02_study_commands.ipynb #4f55fceb

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['built_in', 'known_methods', 'find_method', 'method_for', 'import_path', 'saved_method', 'refuse_foreign']
 
-# %% ../../nbs/methods/01_registry.ipynb #1e26bbc6
+# %% ../../nbs/methods/01_registry.ipynb #bbf487f6
 import re
 import sys
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ from importlib.metadata import EntryPoint, entry_points
 from ..errors import SettingsError, suggest
 from .method import METHODS, Method
 from ..models.networks import names_weights
-from ..parts import in_current_folder, written_for_vitcl
+from ..parts import load_part, written_for_vitcl
 from ..settings import Settings
 
 # %% ../../nbs/methods/01_registry.ipynb #bb4434e3
@@ -101,19 +101,8 @@ def _load(entries: list[EntryPoint]) -> type[Method]:
         raise SettingsError(f'{subject} leads to a method that {has}. Its class statement needs name="{entry.name}".')
     return found
 
-# %% ../../nbs/methods/01_registry.ipynb #30f1e9ed
+# %% ../../nbs/methods/01_registry.ipynb #510c5152
 _IMPORT_PATH = re.compile(r"(\w+(?:\.\w+)*)[:.](\w+)")
-
-
-def _imported(module: str, name: str) -> object:
-    try:
-        with in_current_folder():
-            found = getattr(import_module(module), name, None)
-    except ModuleNotFoundError as error:
-        raise SettingsError(f"Cannot import the method {module}:{name}: {error}.") from None
-    if not (isinstance(found, type) and issubclass(found, Method)):
-        raise SettingsError(f"{module} has no subclass of vitcl.Method named {name}.")
-    return found
 
 
 def find_method(method: object) -> type[Method]:
@@ -130,7 +119,9 @@ def find_method(method: object) -> type[Method]:
     if entries := _declared(name) or _declared(name.lower()):
         return _load(entries)
     if path := _IMPORT_PATH.fullmatch(name):
-        return find_method(_imported(*path.groups()))
+        if not (isinstance(found := load_part("method", ":".join(path.groups())), type) and issubclass(found, Method)):
+            raise SettingsError(f"{path[1]} has no subclass of vitcl.Method named {path[2]}.")
+        return find_method(found)
     names = dict.fromkeys([*_OWN, *METHODS, *sorted(entry_points(group=_GROUP).names)])
     raise SettingsError(f"Unknown method '{name}'.{suggest(name, names)} The methods are: {', '.join(names)}.")
 

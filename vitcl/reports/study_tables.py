@@ -21,7 +21,7 @@ from ..studies.comparison import METRICS, Estimate, Group, differences, final_me
 from ..studies.study_file import Published
 from ..system.devices import evaluating
 
-# %% ../../nbs/reports/04_study_tables.ipynb #427f1e8f
+# %% ../../nbs/reports/04_study_tables.ipynb #f0c94ae1
 _PUBLISHED = ("Last", "Avg", "Forgetting")
 
 
@@ -41,7 +41,7 @@ def measures_table(groups: Sequence[Group]) -> Table:
     ]
     return Table(["protocol", "variant", *names], rows, form=".4g")
 
-
+# %% ../../nbs/reports/04_study_tables.ipynb #89e24029
 def inference_flops(run: Result) -> int | None:
     """The operations in the matrix products and convolutions that classify one image, if the model can be opened."""
     if run.inference_flops:
@@ -74,7 +74,7 @@ def cost_table(groups: Sequence[Group]) -> Table:
         return Table([*header, "an image (GFLOP)"], rows)
     return Table(header, [row[:-1] for row in rows])
 
-
+# %% ../../nbs/reports/04_study_tables.ipynb #bd412698
 def paired_table(groups: Sequence[Group], baseline: dict[str, object]) -> Table:
     """Each group minus its partner, over the replicates that both have."""
     rows: list[list[Cell]] = []

@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['Launch', 'Job', 'jobs_of', 'plan_rows', 'here', 'run_study']
 
-# %% ../../nbs/studies/08_study.ipynb #84ab00f9
-import sys
+# %% ../../nbs/studies/08_study.ipynb #465c77cd
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +25,7 @@ from .study_folder import Contents, Failure, claim_study_folder, render_comparis
 from .study_plan import as_published, estimate_seconds, gpu_estimate, plan, workloads
 from ..system.durations import duration
 from ..system.signals import exiting_cleanly
+from ..system.terminal import print_note
 
 # %% ../../nbs/studies/08_study.ipynb #c73beffc
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def plan_rows(jobs: list[Job]) -> tuple[list[list[str]], str]:
         [*notes, f"{total} {gpu_estimate(loads)}".strip()]
     )
 
-# %% ../../nbs/studies/08_study.ipynb #19b11cce
+# %% ../../nbs/studies/08_study.ipynb #2b3fce7b
 Launch = Callable[[Sequence[Order]], Outcomes]
 
 
@@ -101,9 +101,9 @@ def run_study(
         settings = job.experiment.settings.in_effect() | {"method": import_path(job.experiment.method)}
         order = Order(settings, job.folder, f"[{index + 1}/{len(jobs)}]", job.label, reports)
         if job.note:
-            print(f"{order.tag} {job.note}", file=sys.stderr)
+            print_note(f"{order.tag} {job.note}")
         if job.state == "finished" and (not reports or (job.folder / REPORT).exists()):
-            print(f"{order.tag} {job.label}: already finished", file=sys.stderr)
+            print_note(f"{order.tag} {job.label}: already finished")
         else:
             orders.append(order)
     with exiting_cleanly():
