@@ -26,7 +26,7 @@ CHAPTERS = [path for path in NOTEBOOKS if path not in (*COMPUTED, *RECORDS)]
 
 
 def runs_whole_jobs(notebook):
-    return notebook.parent.name in ("course", "guides", "experiments", "bench") or notebook.stem.endswith(
+    return notebook.parent.name in ("course", "guides", "experiments", "bench", "scratch") or notebook.stem.endswith(
         ("_report", "_exporting", "_exported", "_precision", "_study", "_serving", "_sections")
     )
 
