@@ -16,7 +16,7 @@ import nbformat
 from .measurements import commands, experiments_of, runs_in
 from ..runs.result import REPORT
 
-# %% ../../nbs/book/08_executed.ipynb #3c2270d9
+# %% ../../nbs/book/08_executed.ipynb #4ff92d23
 def as_page(notebook: Any, command: str) -> Any:
     """An executed copy of the experiment notebook, with a heading that says where it came from."""
     heading = "# The experiment notebook, executed\n\n> What papermill makes of it, on all of CIFAR-100."
@@ -24,7 +24,7 @@ def as_page(notebook: Any, command: str) -> Any:
     notebook.cells[0].source, notebook.cells[1].source = heading, source
     notebook.metadata = {"kernelspec": notebook.metadata.kernelspec}
     for cell in notebook.cells:
-        cell.metadata = {}
+        cell.metadata, cell.source = {}, cell.source.strip()
         if "outputs" in cell:
             cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
     return notebook
