@@ -146,3 +146,8 @@ def test_every_page_fits_a_laptop_and_can_be_read_on_a_phone(browser):
         }
         faults += [f"{page}: {fault}" for fault, flags in found.items() if any(flags)]
     assert faults == []
+
+
+def test_every_page_is_in_the_sidebar():
+    pages = {*SITE.rglob("*.html")} - {*SITE.glob("executed/*-report.html")}
+    assert len(pages) > 200 and [page for page in pages if "sidebar-link active" not in page.read_text("utf-8")] == []
