@@ -43,7 +43,7 @@ website:
           - { section: Models, contents: "models/*" }
           - { section: Against forgetting, contents: "retention/*" }
           - { section: Analysis, contents: "analysis/*" }
-      - { section: Results, contents: "results/*.ipynb" }
+      - { section: Results, contents: [auto: "results/*.ipynb", auto: "executed/*.ipynb"] }
       - section: Reference
         contents:
           - reference/01_api.ipynb

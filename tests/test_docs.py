@@ -409,7 +409,8 @@ def test_the_readmes_figures_are_the_stored_results():
         phrases = [
             f"`multiview` reaches {last('best', method='multiview'):.1f}%",
             f"reaches {last('best', method='ranpac'):.1f}%",
-            f"reaches {last('fast', method='icarl'):.1f}% in one class order",
+            f"reaches {last('table-one', method='icarl', split='B10-10'):.1f}% in one run of "
+            f"{sum(measured('table-one').one(method='icarl', split='B10-10').seconds) / 60:.0f} minutes",
             *(f"iCaRL reaches {last('lpa', method='icarl', attention=kind):.1f}%" for kind in ("lpa", "gpsa")),
             f"{last('digits', method='icarl', attention='lpa'):.1f}% on the digits, where fine-tuning ends at "
             f"{last('digits', method='finetune'):.1f}%",

@@ -46,6 +46,8 @@ table-one:
   - papermill nbs/experiments/run.ipynb icarl-B50-10.ipynb -p data cifar100 -p recipe fast -p method icarl -p split B50-10
   - papermill nbs/experiments/run.ipynb icarl-B50-5.ipynb -p data cifar100 -p recipe fast -p method icarl -p split B50-5
   - papermill nbs/experiments/run.ipynb dytox+-B10-10.ipynb -p data cifar100 -p recipe fast -p method dytox+ -p split B10-10
+fast-forgetting:
+  - vitcl run data=cifar100 recipe=fast method=finetune later_epochs_factor=0.2
 fast:
   - vitcl run data=cifar100 classes=20 split=B4-4 memory=400 recipe=fast precision=fp32
   - vitcl run data=cifar100 classes=20 split=B4-4 memory=400 method=wa precision=fp32
