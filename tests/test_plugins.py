@@ -209,3 +209,11 @@ def test_a_built_in_name_cannot_be_taken_over(site, teach):
 def test_a_bad_import_path_is_explained(method, message):
     with pytest.raises(vitcl.SettingsError, match=message):
         vitcl.Learner(method)
+
+
+def test_a_method_is_found_in_a_package_that_imports_its_names_lazily(tmp_path, monkeypatch):
+    (tmp_path / "lazy_methods.py").write_text(
+        "import vitcl\n\ndef __getattr__(name):\n    return getattr(vitcl, name)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    assert vitcl.Learner("lazy_methods:ICaRL").method.name == "icarl"

@@ -50,7 +50,7 @@ def path_of(part: Any) -> str:
         _GIVEN[path] = part
     return path
 
-# %% ../nbs/03_parts.ipynb #6886efa7
+# %% ../nbs/03_parts.ipynb #398e5580
 def written_for_vitcl(module: str) -> bool:
     """Whether a module is installed and mentions vitcl. This does not import it."""
     top, *below = module.split(".")
@@ -72,11 +72,12 @@ def load_part(key: str, path: str, named: bool = True) -> Any:
         )
     sys.path.append(here := str(Path.cwd()))  # last, so that it hides nothing that is installed
     try:
-        found = vars(import_module(module))
+        found = import_module(module)
     except ModuleNotFoundError as error:
         raise SettingsError(f"Cannot import {key}={path}: {error}.") from None
     finally:
         sys.path.remove(here)
-    if name not in found:
-        raise SettingsError(f"{key}={path} is not valid: {module} has nothing named {name}.{suggest(name, found)}")
-    return found[name]
+    if not hasattr(found, name):
+        hint = suggest(name, vars(found))
+        raise SettingsError(f"{key}={path} is not valid: {module} has nothing named {name}.{hint}")
+    return getattr(found, name)

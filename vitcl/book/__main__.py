@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['app', 'computed_pages', 'first_figure', 'results', 'site', 'gpu']
 
-# %% ../../nbs/book/09_main.ipynb #06eda0a2
+# %% ../../nbs/book/09_main.ipynb #fa52c25e
 import base64
 import json
 import sys
@@ -16,14 +16,14 @@ import torch
 import typer
 from nbclient import NotebookClient
 
-from .executed import keep_executed
+from .executed import keep_executed, without_stderr
 from .gpu import do_part, prove, publish
 from .measurements import book, keep
 from .site import build
 from ..runs.rendering import own_kernel
 from ..studies.speeds import GPU_FINDINGS
 
-# %% ../../nbs/book/09_main.ipynb #55dc2540
+# %% ../../nbs/book/09_main.ipynb #119e9a27
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 
@@ -43,9 +43,7 @@ def _run_again(page: Path) -> None:
     with own_kernel() as kernel:
         client = NotebookClient(notebook, km=kernel, record_timing=False, resources={"metadata": {"path": page.parent}})
         client.execute()
-    for cell in (cell for cell in notebook.cells if "outputs" in cell):  # a warning names paths of this machine
-        cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
-    nbformat.write(notebook, page)
+    nbformat.write(without_stderr(notebook), page)  # a warning names paths of this machine
 
 
 @app.command()
