@@ -4,21 +4,20 @@
 
 # %% auto #0
 __all__ = ['RESULTS', 'HISTORY', 'SAMPLES', 'STATE', 'CHECKPOINT', 'MODEL', 'TENSORBOARD', 'NOTEBOOK', 'REPORT', 'FIGURES',
-           'ON_DISK', 'Confusion', 'Protocols', 'Rollout', 'Result', 'score_rows', 'data_of']
+           'Confusion', 'Protocols', 'Rollout', 'Result', 'score_rows', 'data_of']
 
-# %% ../../nbs/runs/01_result.ipynb #f4beef31
+# %% ../../nbs/runs/01_result.ipynb #4095f6c5
 from itertools import accumulate, compress
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import pandas as pd
-from pydantic import BaseModel, BeforeValidator, PlainSerializer, PrivateAttr, SerializationInfo, ValidationError
+from pydantic import BaseModel, BeforeValidator, PlainSerializer, PrivateAttr, SerializationInfo
 
 from ..analysis.metrics import Summary
 from ..errors import FolderError
-from ..learner.upgrading import upgrade
-from ..system.files import FORMAT, read_json, write_json
+from ..system.formats import ON_DISK, read_json, write_json
 
 # %% ../../nbs/runs/01_result.ipynb #f469f145
 RESULTS, HISTORY, SAMPLES = "results.json", "history.csv", "samples.npz"
@@ -40,8 +39,7 @@ class Rollout(BaseModel):
     heat: list[list[list[float]]]
     scores: list[float]
 
-# %% ../../nbs/runs/01_result.ipynb #ebccc8b3
-ON_DISK = {"sparse": True}  # the context in which a model is dumped for its file
+# %% ../../nbs/runs/01_result.ipynb #997538a0
 _DENSE_CLASSES = 200
 
 
@@ -69,7 +67,7 @@ def _dense(rows: Any) -> Any:
 
 Confusion = Annotated[list[list[int]], BeforeValidator(_dense), PlainSerializer(_sparse)]
 
-# %% ../../nbs/runs/01_result.ipynb #da36e098
+# %% ../../nbs/runs/01_result.ipynb #822d1fa7
 class Result(BaseModel):
     """A finished run. Accuracies are in percent, and lists over tasks are in the order of learning."""
 
@@ -109,16 +107,12 @@ class Result(BaseModel):
             raise FolderError(f"The run in {folder} has not finished. Run its command again to continue it.")
         if not (folder / RESULTS).exists():
             raise FolderError(f"{folder} is not a run folder: there is no {RESULTS} in it.")
-        try:
-            result = cls.model_validate(read_json(folder / RESULTS, FORMAT))
-            result.settings = upgrade(result.settings)[0]
-        except ValidationError as error:
-            raise FolderError(f"{folder / RESULTS} is damaged: see its '{error.errors()[0]['loc'][0]}'.") from None
+        result = read_json(folder / RESULTS, cls)
         result._folder = folder
         return result
 
     def _save(self, folder: Path) -> None:
-        write_json(folder / RESULTS, {"format": FORMAT, **self.model_dump(mode="json", context=ON_DISK)})
+        write_json(folder / RESULTS, self)
 
     @property
     def folder(self) -> Path:

@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['State', 'default_folder', 'finished', 'unfinished', 'saved_learner', 'resumed', 'tidy']
 
-# %% ../../nbs/runs/05_run_state.ipynb #45c6e260
+# %% ../../nbs/runs/05_run_state.ipynb #48f6cc26
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from ..data.checking import keys_of
 from ..errors import FolderError, some
@@ -19,16 +19,16 @@ from ..learner.history import learned_by
 from ..learner.learner import Learner
 from ..learner.manifest import MANIFEST, read_manifest
 from ..learner.model_folder import require_writable
-from ..learner.upgrading import upgrade
 from ..parts import is_import_path
 from .measuring import Record
 from .own_code import UNSEEN
-from .result import CHECKPOINT, FIGURES, HISTORY, MODEL, ON_DISK, REPORT, RESULTS, SAMPLES, STATE, Result
+from .result import CHECKPOINT, FIGURES, HISTORY, MODEL, REPORT, RESULTS, SAMPLES, STATE, Result
 from .setup import Setup
-from ..system.files import FORMAT, contents, read_json, write_json
+from ..system.files import contents
+from ..system.formats import read_json, write_json
 from ..system.processes import world
 
-# %% ../../nbs/runs/05_run_state.ipynb #e619a82f
+# %% ../../nbs/runs/05_run_state.ipynb #a8b084be
 class State(BaseModel):
     """What `progress.json` holds."""
 
@@ -38,15 +38,11 @@ class State(BaseModel):
     records: list[Record] = []
 
     def save(self, folder: Path) -> None:
-        write_json(folder / STATE, {"format": FORMAT, **self.model_dump(mode="json", context=ON_DISK)})
+        write_json(folder / STATE, self)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        try:
-            state = cls.model_validate(read_json(folder / STATE, FORMAT))
-            return state.model_copy(update={"settings": upgrade(state.settings)[0]})
-        except ValidationError:
-            raise FolderError(f"{folder / STATE} is damaged. Delete the folder to start again.") from None
+        return read_json(folder / STATE, cls, "Delete the folder to start again.")
 
 # %% ../../nbs/runs/05_run_state.ipynb #0a77618e
 _CHANGES = {

@@ -5,21 +5,22 @@
 # %% auto #0
 __all__ = ['CONTENTS', 'TABLES', 'Failure', 'Contents', 'claim_study_folder', 'render_comparison', 'find_runs', 'report']
 
-# %% ../../nbs/studies/07_study_folder.ipynb #4a0632ef
+# %% ../../nbs/studies/07_study_folder.ipynb #1cd6172f
 import os
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from ..errors import FolderError, some
 from ..runs.result import FIGURES, NOTEBOOK, REPORT, RESULTS, Result
 from .study_file import Study
-from ..system.files import FORMAT, Written, contents, locked, read_json, write_json
+from ..system.files import Written, contents, locked
+from ..system.formats import read_json, write_json
 
-# %% ../../nbs/studies/07_study_folder.ipynb #7a100352
+# %% ../../nbs/studies/07_study_folder.ipynb #07c95bb2
 CONTENTS, TABLES = "study.json", "tables"
 
 
@@ -44,16 +45,11 @@ class Contents(BaseModel):
 
     def save(self, folder: Path) -> None:
         runs = [Path(os.path.relpath(Path(run).resolve(), folder.resolve())).as_posix() for run in self.runs]
-        write_json(folder / CONTENTS, {"format": FORMAT, **self.model_dump(mode="json"), "runs": runs})
+        write_json(folder / CONTENTS, self.model_copy(update={"runs": runs}))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        try:
-            found = cls.model_validate(read_json(folder / CONTENTS, FORMAT))
-        except ValidationError:
-            raise FolderError(
-                f"{folder / CONTENTS} is damaged, or is not vitcl's. Restore it, or choose another folder."
-            ) from None
+        found = read_json(folder / CONTENTS, cls, "Restore it, or choose another folder.")
         return found.model_copy(update={"runs": [str((folder / run).resolve()) for run in found.runs]})
 
 # %% ../../nbs/studies/07_study_folder.ipynb #1af27646

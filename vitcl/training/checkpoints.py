@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Position', 'Checkpoint']
 
-# %% ../../nbs/training/06_checkpoints.ipynb #2e4b573d
+# %% ../../nbs/training/06_checkpoints.ipynb #e3f521c2
 import hashlib
 import json
 import time
@@ -20,7 +20,8 @@ from safetensors.torch import save
 from torch import Tensor
 
 from ..errors import FolderError
-from ..system.files import FORMAT, write
+from ..system.files import write
+from ..system.formats import FORMAT
 from ..system.processes import world
 from .progress import tell
 from .step import Stepper

@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['ARCHIVE_SUFFIXES', 'MAX_MEMBERS', 'require_small', 'archive_stem', 'through_archives']
 
-# %% ../../../nbs/data/sources/09_archives.ipynb #4e48f638
+# %% ../../../nbs/data/sources/09_archives.ipynb #2c5d501c
 import atexit
-import os
 import shutil
 import tarfile
 import unicodedata
@@ -22,24 +21,17 @@ from pathlib import Path, PurePosixPath
 from tempfile import gettempdir, mkdtemp
 
 from ..image_files import UNPACKED
-from ...errors import DataError, SettingsError
+from ...errors import DataError
+from ...system.files import bytes_allowed
 
-# %% ../../../nbs/data/sources/09_archives.ipynb #17f9d325
+# %% ../../../nbs/data/sources/09_archives.ipynb #c43e9e79
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 MAX_MEMBERS = 2_000_000
 
 
-def _gigabytes() -> float:
-    text = os.environ.get("VITCL_ARCHIVE_GB") or "20"
-    with suppress(ValueError):
-        if float(text) >= 0:
-            return float(text)
-    raise SettingsError(f"VITCL_ARCHIVE_GB={text} is not valid: it should be a number of gigabytes, 0 or more.")
-
-
 def _require_room(size: int, members: int, free: int) -> None:
-    if size > _gigabytes() * 1e9:
-        raise DataError(f"it unpacks to more than {_gigabytes():g} GB. Unpack it yourself, or raise VITCL_ARCHIVE_GB")
+    if size > (limit := bytes_allowed("VITCL_ARCHIVE_GB", 20)):
+        raise DataError(f"it unpacks to more than {limit / 1e9:g} GB. Unpack it yourself, or raise VITCL_ARCHIVE_GB")
     if members > MAX_MEMBERS:
         raise DataError(f"it has more than {MAX_MEMBERS:,} members. Unpack it yourself")
     if size > free:
