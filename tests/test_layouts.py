@@ -472,7 +472,7 @@ def test_splits_in_a_column_may_have_any_names():
         (EVENTS, {"labels.xls": b"\xd0\xcf\0\0"}, "labels.xls"),
         (BIRDS, {"a.csv": "file,label\nowl/1.png,wren\nwren/1.png,owl"}, "disagree with a.csv"),
         (FLAT, {"a.csv": csv("file,label", [*ROWS, "5.png,owl wren"])}, "'owl wren'"),
-        (FLAT, {"labels.csv": csv("file,label"), "labels_old.csv": csv("file,label")}, "both label"),
+        (FLAT, {"labels.csv": csv("file,label"), "labels_old.csv": csv("file,label")}, "label the same images"),
         ("{a,b}/images/{1,2,3,4}.png", {"labels.csv": csv("file,label")}, "could be any of"),
         (FLAT, {"boxes.csv": "file,class,xmin\n1.png,owl,3\n1.png,wren,9"}, "each box"),
         (FLAT, {"metadata.csv": csv("file_name,width")}, "label_column=width"),

@@ -64,7 +64,7 @@ def test_json_may_be_columns_or_lines(text):
         (BIRDS, "test.yaml", lines("- {bird}/{n}.jpg", TEST)),
         (PLACES, "labels.csv", "file,label\n" + lines("{n}.dcm,{bird}")),
         (PLACES, "output.manifest", lines('{{"source-ref": "s3://b/{n}.jpg", "label": "{bird}"}}')),
-        ("train/{owl,wren}/{1,2}.JPEG val/v{1,2}.JPEG", "val.txt", "v1.JPEG 0\nv2.JPEG 1"),
+        ("train/{owl,wren}/{1,2}.JPEG val/v{1,2,3}.JPEG", "val.txt", "v1.JPEG 0\nv2.JPEG 1\nv3.JPEG 1"),
         (FLAT, "tasks.csv", "id,image,choice\n" + lines("{n},/upload/8f3a-{bird}{n}.jpg,{bird}")),
         (PLACES, "tasks.csv", "id,image,choice\n" + lines("10{n},/upload/8f3a2b1{n}-{n}.jpg,{bird}")),
         (PLACES, "tasks.csv", "image,choice\n" + lines("/local-files/?d=garden%2F{n}.jpg,{bird}")),
@@ -105,3 +105,35 @@ def test_folders_without_a_label_are_left_out(folder):
 def test_placeholders_and_lists_of_tags_are_no_classes(labels):
     table = "file,label\n" + "".join(f"{n}.jpg,{label}\n" for n, label in enumerate(labels, 1))
     assert "missing values or lists" in refusal(tree(FLAT, {"labels.csv": table}))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (lines("{n}.jpg snowy {bird}"), "snowy owl:3 snowy wren:3"),
+        (lines("{n} {bird} 2", [1, 3, 5]) + lines("{n} {bird}", [2, 4, 6]), "owl 2:3 wren:3"),
+        (lines("{n}.jpg {bird} train", TRAIN) + lines("{n}.jpg {bird} test", TEST), SPLIT),
+        ("file label place\n" + lines("{n}.jpg {bird} garden"), WHOLE),
+        ("image_id class_id path\n" + lines("9{n} {label} images/{n}.jpg"), "0:3 1:3"),
+    ],
+)
+def test_the_words_after_an_image_are_one_label_unless_they_are_plainly_columns(text, expected):
+    assert counts(read(tree(FLAT, {"labels.txt": text}))) == expected
+
+
+def test_each_version_of_the_labels_is_offered_with_all_of_its_splits():
+    forms, splits = (
+        {"kind": "{n} {bird}", "variant": "{n} grey {bird}"},
+        {"train": TRAIN, "trainval": TRAIN, "test": TEST},
+    )
+    files = {f"{name}_{split}.txt": lines(forms[name], splits[split]) for name in forms for split in splits}
+
+    offered = readings(refusal(tree(FLAT, files)))
+
+    assert [*map(counts, offered.values())] == [SPLIT, SPLIT.replace("owl", "grey owl").replace("wren", "grey wren")]
+
+
+def test_numbers_that_only_count_the_lines_are_no_labels():
+    files = {"train.txt": lines("{bird}/{n} {n}", TRAIN), "val.txt": lines("{bird}/{n} {n}", TEST)}
+
+    assert counts(read(tree(BIRDS, files))) == SPLIT

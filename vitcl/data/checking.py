@@ -116,7 +116,7 @@ def examine(pictures: Sequence[Picture], rendering: Rendering, ordered: bool = F
         remember({stamp: one for row, one in new.items() if (stamp := stamps[row]) and isinstance(one, Facts)})
         yield from (known[stamp] if stamp and stamp in known else new[row] for row, stamp in enumerate(stamps))
 
-# %% ../../nbs/data/07_checking.ipynb #0daa15d5
+# %% ../../nbs/data/07_checking.ipynb #cbf673b5
 class _Probed(NamedTuple):
     picture: Picture
     key: bytes | None
@@ -156,7 +156,7 @@ def _sift(images: ImageSet, rendering: Rendering) -> tuple[ImageSet, list[str], 
     kept = replace(images.take(list(good)), pictures=pictures, checked=True, _keys=keys, _signatures=signatures)
     return kept, problems, {images.name(row): item.bits_used for row, item in good.items() if item.bits_used}
 
-
+# %% ../../nbs/data/07_checking.ipynb #1d6f437c
 class UnreadableSettings(Settings):
     skip_unreadable: bool = setting(False, "Leave out images that cannot be read, instead of stopping.")
 

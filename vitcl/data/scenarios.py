@@ -25,7 +25,7 @@ from .subsets import by_content
 from .tasks import ScenarioSettings, as_listed, in_order, task_sizes, thinned
 from ..errors import DataError, SettingsError, some
 
-# %% ../../nbs/data/12_scenarios.ipynb #0a4746be
+# %% ../../nbs/data/12_scenarios.ipynb #7fc80cae
 @dataclass(frozen=True, repr=False)
 class Scenario:
     """Tasks and their images. In both sets, classes are numbered in the order in which they are learned."""
@@ -78,7 +78,7 @@ class Scenario:
         encoded = b64encode(file.getvalue()).decode()
         return f'<img alt="a training image" style="display: inline" src="data:image/png;base64,{encoded}"> '
 
-
+# %% ../../nbs/data/12_scenarios.ipynb #da2f9c3e
 @dataclass(frozen=True, repr=False)
 class DomainScenario(Scenario):
     """A task for each domain. The first brings all the classes, so the others' entries in `tasks` are empty."""

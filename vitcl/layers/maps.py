@@ -14,7 +14,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-# %% ../../nbs/layers/06_maps.ipynb #84b8f714
+# %% ../../nbs/layers/06_maps.ipynb #a3a30de3
 class Unreadable(ValueError):
     """The model has no attention maps of the usual kind."""
 
@@ -40,7 +40,7 @@ def attention_layers(model: nn.Module) -> list[Any]:
         raise Unreadable(f"{type(model).__name__} has no layer with an attention method, and none of timm's.")
     return layers
 
-
+# %% ../../nbs/layers/06_maps.ipynb #4df84050
 @contextmanager
 def listening(model: nn.Module, listener: Callable[[Any, Tensor], object]) -> Iterator[None]:
     """Within the block, `listener` gets each attention layer of `model` and its maps, as they are computed."""

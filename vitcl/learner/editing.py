@@ -25,7 +25,7 @@ from .manifest import Manifest
 from ..methods.method import RETIRED
 from ..settings import spell
 
-# %% ../../nbs/learner/18_editing.ipynb #beff3553
+# %% ../../nbs/learner/18_editing.ipynb #72e88b83
 def require_alike(ours: Manifest, theirs: Manifest, movable: Collection[str]) -> None:
     """Raise, naming each difference, unless the two models were made in the same way."""
     ignored = {"skip_unreadable", *movable}
@@ -44,7 +44,7 @@ def require_alike(ours: Manifest, theirs: Manifest, movable: Collection[str]) ->
     if differences:
         raise SettingsError(f"These models cannot be merged: {'; '.join(differences)}.")
 
-
+# %% ../../nbs/learner/18_editing.ipynb #ff58f665
 def merged(
     ours: ClassMap, known: KnownImages, theirs: ClassMap, offered: KnownImages, labels: str = "check"
 ) -> tuple[ClassMap, KnownImages, list[str]]:
@@ -63,7 +63,7 @@ def merged(
         notes.append(f"The models disagree on some labels, and the later one wins. {moves(known, offered, both)}")
     return both, known.take(~moved) + offered.take(new), notes
 
-
+# %% ../../nbs/learner/18_editing.ipynb #18549f1a
 def remove(model: Knowledge, classes: Sequence[str]) -> list[str]:
     """Remove classes. Returns notes on what is left of them."""
     for name in classes:

@@ -144,7 +144,7 @@ class Evaluation:
     def __repr__(self) -> str:
         return f"Evaluation({self.accuracy:.1f}% of {sum(self.pairs.values()):,} images in {len(self.counts)} classes)"
 
-# %% ../../nbs/learner/15_evaluation.ipynb #a4b9803a
+# %% ../../nbs/learner/15_evaluation.ipynb #ec39ec99
 def calibration_error(scores: Tensor, right: Tensor) -> float:
     """The expected calibration error in points, from each answer's score and whether it was right."""
     gaps = scores.new_zeros(15).index_add(0, (15 * scores).long().clamp(0, 14), scores - right.float())
@@ -163,7 +163,7 @@ def _bins(scores: Tensor, right: Tensor) -> list[dict[str, Any]]:
         for place, mask in masks.items()
     ]
 
-
+# %% ../../nbs/learner/15_evaluation.ipynb #92d41f7f
 @torch.no_grad()
 def _predictions(answers: Answers, images: ImageSet) -> list[Prediction]:
     found: list[Prediction] = []

@@ -22,7 +22,7 @@ from .known_images import KnownImages, Mask
 from ..system.terminal import printable
 from ..training.progress import tell
 
-# %% ../../nbs/learner/09_lessons.ipynb #ab76cc89
+# %% ../../nbs/learner/09_lessons.ipynb #503c229e
 class LessonSettings(ReadingSettings, UnreadableSettings):
     """The settings that one lesson or one test may have of its own."""
 
@@ -42,7 +42,7 @@ def lesson_settings(usual: Mapping[str, Any], given: Mapping[str, Any]) -> Lesso
         raise SettingsError(f"'{key}' is not a setting for reading data: {', '.join(PER_LESSON)}.")
     return LessonSettings.resolve({**usual, **given})
 
-
+# %% ../../nbs/learner/09_lessons.ipynb #3b81c707
 def _renamed(images: ImageSet, names: Mapping[str, str]) -> ImageSet:
     called = [names.get(name, name) for name in images.classes]
     place = {name: index for index, name in enumerate(dict.fromkeys(called))}
@@ -60,7 +60,7 @@ def _stale(images: ImageSet, classes: ClassMap, known: KnownImages) -> list[str]
             found += [label] * int((votes == classes.outputs[name]).sum() > (votes == classes.outputs[label]).sum())
     return found
 
-
+# %% ../../nbs/learner/09_lessons.ipynb #1d3f66e5
 @dataclass(frozen=True)
 class Read:
     """A lesson's or a test's images under the model's names. `official` says that `test` is a benchmark's own."""

@@ -109,7 +109,7 @@ def read_manifest(folder: Path) -> Version:
         raise _edited_classes(folder)
     return stored
 
-# %% ../../nbs/learner/01_manifest.ipynb #6ef40f05
+# %% ../../nbs/learner/01_manifest.ipynb #04e78647
 class Private(BaseModel):
     """The paths that a model folder leaves out: of each learned image, and in the settings."""
 
@@ -136,7 +136,7 @@ def _with_places(manifest: Manifest, places: dict[str, str]) -> dict[str, Any]:
 def _noted(manifest: Manifest, key: str) -> Path:
     return cache_dir() / "places" / hashed(f"{key} {manifest.needs.get(f'{key}_sha256')}")
 
-
+# %% ../../nbs/learner/01_manifest.ipynb #70771eeb
 def for_sharing(manifest: Manifest, tensors: dict[str, "Tensor"]) -> tuple[Version, bytes, Private]:
     """The manifest and the weights file that go into a model folder, and what they leave out."""
     from safetensors.torch import save
@@ -166,7 +166,7 @@ def for_sharing(manifest: Manifest, tensors: dict[str, "Tensor"]) -> tuple[Versi
     public |= {"sha256": checksum, "weights": f"weights-{checksum[:12]}.safetensors", "name_hashes": hashes}
     return Version(**public, lineage=uuid.uuid4().hex[:8]), content, private
 
-
+# %% ../../nbs/learner/01_manifest.ipynb #b560e47d
 def located(stored: Version, folder: Path, private: Private) -> Version:
     """`stored` with the full path of each folder that it needs, if that is known or lies beside the model."""
     places: dict[str, str] = {}

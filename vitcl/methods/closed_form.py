@@ -59,7 +59,7 @@ class ClosedForm(Frozen):
         rows = self.cached_features(images)
         return torch.cat([batch.cpu() for batch in rows.in_order()]), rows.labels
 
-# %% ../../nbs/methods/frozen/02_closed_form.ipynb #e54c9be5
+# %% ../../nbs/methods/frozen/02_closed_form.ipynb #579a4f31
 class _ClassSums(nn.Module, ABC):
     """Each class's count and sum of features, and a temperature that begins at `start`."""
 
@@ -93,7 +93,7 @@ class _ClassSums(nn.Module, ABC):
         self.temperature.restart(self.temperature.start)
         self.learn(features, labels)
 
-
+# %% ../../nbs/methods/frozen/02_closed_form.ipynb #8d748e40
 class ClassMeans(_ClassSums):
     """Features (B, dim) to calibrated cosines with each class's mean."""
 

@@ -58,7 +58,7 @@ def weight_files(folder: Path) -> list[Path]:
     """The file with a checkpoint's weights, or its shards."""
     return _shards(folder / next((name for name in _WEIGHT_NAMES if (folder / name).exists()), WEIGHTS))
 
-# %% ../../nbs/models/08_checkpoints.ipynb #d4bf5472
+# %% ../../nbs/models/08_checkpoints.ipynb #2c1ade25
 _PINNED: ContextVar[tuple[str | None, str | None]] = ContextVar("pinned", default=(None, None))
 
 
@@ -109,7 +109,7 @@ def _download(repository: str, commit: str | None, offline: bool) -> Path:
         first_of([file.name], folder.name)
     return folder
 
-
+# %% ../../nbs/models/08_checkpoints.ipynb #67127e8b
 def _reason(error: Exception, repository: str) -> str:
     from huggingface_hub import errors
 

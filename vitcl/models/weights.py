@@ -100,7 +100,7 @@ def _converted(stored: dict[str, Tensor]) -> dict[str, Tensor]:
     tensors["mask_token"] = torch.empty(0)  # timm handles registers only if this is there, and then drops it
     return tensors
 
-# %% ../../nbs/models/09_weights.ipynb #e3a63163
+# %% ../../nbs/models/09_weights.ipynb #fa318e85
 _ACTIVATIONS = {name: name for name in "gelu quick_gelu relu relu6 leaky_relu silu swish mish sigmoid tanh".split()}
 _ACTIVATIONS |= dict.fromkeys(
     "gelu_pytorch_tanh gelu_python_tanh gelu_new gelu_fast gelu_accurate".split(), "gelu_tanh"
@@ -157,7 +157,7 @@ def _from_transformers(folder: Path, config: dict[str, Any], size: int) -> Any:
     network.load_state_dict(checkpoint_filter_fn(tensors, network, antialias=antialias))
     return network
 
-
+# %% ../../nbs/models/09_weights.ipynb #944ebc46
 def load_network(folder: Path, size: int) -> Any:
     """The checkpoint as a frozen timm model without a head, for inputs of `size` pixels."""
     import timm

@@ -34,7 +34,7 @@ from ..parts import is_import_path
 from .result import Confusion, Protocols, Result, Rollout
 from ..settings import Settings
 
-# %% ../../nbs/runs/02_measuring.ipynb #e42fe937
+# %% ../../nbs/runs/02_measuring.ipynb #14c7a5d4
 _ATTENTION_IMAGES = 500
 
 
@@ -72,7 +72,7 @@ def probes_of(scenario: Scenario) -> ImageSet:
     firsts = scenario.test_images(0).first(1)
     return firsts.take(np.argsort(firsts.labels)[:4])
 
-
+# %% ../../nbs/runs/02_measuring.ipynb #932fc777
 def measure(method: Method, scenario: Scenario, task: int, seconds: float) -> Record:
     """Test `method` after the task with this index, which took `seconds` to learn."""
     test, sizes = scenario.test_images(task), [len(names) for names in scenario.tasks[: task + 1]]
@@ -112,7 +112,7 @@ def as_number(name: str, value: Any) -> float | None:
         ) from None
     return number if np.isfinite(number) else None
 
-# %% ../../nbs/runs/02_measuring.ipynb #637f8ab4
+# %% ../../nbs/runs/02_measuring.ipynb #beb6344b
 _NO_MAPS = "Nonlocality is not measured, since the attention layer has no method attention(x) that gives its maps."
 
 
@@ -136,7 +136,7 @@ def headline(method: Method, classifiers: dict[str, Protocols]) -> Protocols:
     main = predicting(classifiers)
     return Protocols(class_il=main.class_il, task_il=classifiers.get(method.task_classifier or "", main).task_il)
 
-
+# %% ../../nbs/runs/02_measuring.ipynb #a8c90505
 def conclude(method: Method, scenario: Scenario, records: Sequence[Record], settings: Settings) -> Result:
     """The result of a run whose every task has been measured."""
     classifiers = accuracies(records, scenario)
@@ -174,7 +174,7 @@ def conclude(method: Method, scenario: Scenario, records: Sequence[Record], sett
         measures={name: [record.measures.get(name) for record in records] for name in names},
     )
 
-
+# %% ../../nbs/runs/02_measuring.ipynb #cecbbe2e
 def samples(method: Method, scenario: Scenario) -> bytes:
     """The content of `samples.npz`: the images that the report shows."""
     arrays: dict[str, Any] = {}

@@ -44,7 +44,7 @@ class State(BaseModel):
     def load(cls, folder: Path) -> Self:
         return read_json(folder / STATE, cls, "Delete the folder to start again.")
 
-# %% ../../nbs/runs/05_run_state.ipynb #0a77618e
+# %% ../../nbs/runs/05_run_state.ipynb #21dcaf15
 _CHANGES = {
     "data": "data: the images or their labels have changed",
     "backbone_sha256": "backbone: its weights have changed",
@@ -81,7 +81,7 @@ def _differences(experiment: Setup, stored: State | Result, folder: Path) -> lis
 
     return [change(key) for key in ours if theirs.get(key) != ours[key]]
 
-
+# %% ../../nbs/runs/05_run_state.ipynb #60fb77a0
 def default_folder(experiment: Setup, runs: Path) -> tuple[Path, str | None]:
     """The experiment's folder in `runs`. If it is new, and an earlier run has its name, also a note on why."""
     name, note = experiment.name(), None

@@ -51,7 +51,7 @@ def as_published(study: Study, experiment: Setup) -> bool:
     cells = expand(study, {"scale": "paper", **free}) if study.published and ours["scale"] == "paper" else []
     return any(resolve_run(cell, drop_unused=True).identity() == ours for cell in cells)
 
-# %% ../../nbs/studies/04_study_plan.ipynb #3300b030
+# %% ../../nbs/studies/04_study_plan.ipynb #f0e1e2a9
 @dataclass(frozen=True)
 class Workload:
     """What a run has to do: its work in each task, and how many images it passes through a frozen backbone."""
@@ -97,7 +97,7 @@ def workloads(experiments: Sequence[Setup]) -> list[Workload]:
         found.append(Workload(experiment, tasks, list(map(method.workload, tasks)), images))
     return found
 
-
+# %% ../../nbs/studies/04_study_plan.ipynb #7702aa94
 def estimate_seconds(loads: Sequence[Workload]) -> list[float]:
     """The estimated training time of each workload on this machine."""
     timed = {speed_key(load.experiment): load for load in loads if load.images or any(load.work)}

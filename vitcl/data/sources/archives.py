@@ -46,7 +46,7 @@ def require_small(file: Path, gigabytes: float) -> None:
         if sum(member.file_size for member in archive.infolist()) > gigabytes * 1e9:
             raise DataError(f"Cannot read {file}: it unpacks to more than {gigabytes:g} GB.")
 
-# %% ../../../nbs/data/sources/09_archives.ipynb #a1bebd13
+# %% ../../../nbs/data/sources/09_archives.ipynb #e6953fb8
 def _require_apart(folder: Path, names: Iterable[str]) -> None:
     """Raise if two different names among the unpacked members and their folders have become one."""
     spellings: dict[str, PurePosixPath] = {}
@@ -86,7 +86,7 @@ def _unpack_tar(file: Path, folder: Path, free: int) -> None:
         archive.extractall(folder, filter=checked)
         _require_apart(folder, (member.name.lstrip("/") for member in archive if member.isfile()))
 
-
+# %% ../../../nbs/data/sources/09_archives.ipynb #ee0bb4d6
 _DAMAGE = OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, tarfile.TarError, zlib.error, LZMAError
 
 

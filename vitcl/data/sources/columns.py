@@ -6,9 +6,9 @@
 __all__ = ['IMAGE_NAMES', 'LABEL_NAMES', 'NOT_LABELS', 'Sheet', 'squeezed', 'blank', 'naming_files', 'image_column', 'truth',
            'splits_of', 'split_column', 'Columns', 'choose_columns']
 
-# %% ../../../nbs/data/sources/07_columns.ipynb #09fce340
+# %% ../../../nbs/data/sources/07_columns.ipynb #51840e51
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -158,7 +158,7 @@ def split_column(sheet: Sheet, settings: ReadingSettings, free: Sequence[str]) -
         raise sheet.unclear("has several columns of splits, which disagree", "split_column", found)
     return next(iter(found), None), [name for name in alike if name not in found]
 
-# %% ../../../nbs/data/sources/07_columns.ipynb #5e890927
+# %% ../../../nbs/data/sources/07_columns.ipynb #5bd79c81
 LABEL_NAMES = "finelabel label class classname category labels classes labelname classid target".split()
 NOT_LABELS = frozenset(
     """width height size filesize bytes channels format date time at make model text caption annotator license licence
@@ -177,7 +177,7 @@ def _one_hot(sheet: Sheet, free: Sequence[str]) -> list[str]:
     return []
 
 
-def _guesses(sheet: Sheet, free: Sequence[str]) -> list[str]:
+def _guesses(sheet: Sheet, free: Sequence[str], is_class: Callable[[str], object]) -> list[str]:
     free = [name for name in free if NOT_LABELS.isdisjoint(words(name))]
     numbers = [name for name in free if sheet.mostly(name, re.compile(r"-?[\d.]+").fullmatch)]
     fractions = [name for name in numbers if any(re.search(r"\.\d*[1-9]", cell) for cell in sheet.filled(name))]
@@ -185,9 +185,9 @@ def _guesses(sheet: Sheet, free: Sequence[str]) -> list[str]:
     values = {name: sheet.filled(name) for name in free if name not in (*fractions, *box)}
     repeating = [name for name, cells in values.items() if 0 < len({*cells}) < 0.9 * len(cells)]
     varied = [name for name in repeating if len({*values[name]}) > 1]
-    return varied or repeating or (list(values) if sheet.split and len(values) == 1 else [])
+    return varied or repeating or [name for name in values if sheet.split and sheet.mostly(name, is_class)]
 
-# %% ../../../nbs/data/sources/07_columns.ipynb #09b5a52f
+# %% ../../../nbs/data/sources/07_columns.ipynb #601c0889
 @dataclass(frozen=True)
 class Columns:
     """A sheet's chosen columns. Several `labels` mean one-hot columns. If there are none, there may be `guesses`."""
@@ -200,12 +200,13 @@ class Columns:
     like_splits: list[str]
 
 
-def choose_columns(sheet: Sheet, settings: ReadingSettings, locator: Locator) -> Columns:
-    """Choose the columns of `sheet`. The result may have no label column."""
+def choose_columns(sheet: Sheet, settings: ReadingSettings, locator: Locator, classes: Collection[str] = ()) -> Columns:
+    """Choose the columns of `sheet`. The result may have no label column. `classes` are other sheets' labels."""
     image = image_column(sheet, settings, locator)
     free = [name for name in sheet.plain if name != image]
     label = sheet.named([settings.label_column] if settings.label_column else [*LABEL_NAMES, *sheet.classes], free)
     labels = [label] if label else [] if settings.label_column or image.isdecimal() else _one_hot(sheet, free)
     split, like_splits = split_column(sheet, settings, [name for name in free if name not in labels])
     free = [name for name in free if name not in (split, *like_splits) and not (labels or settings.label_column)]
-    return Columns(sheet, image, labels, split, _guesses(sheet, free), like_splits)
+    guesses = _guesses(sheet, free, lambda cell: cell in classes or cell in locator.folders)
+    return Columns(sheet, image, labels, split, guesses, like_splits)

@@ -17,7 +17,7 @@ from .table import ReadingSettings, Reason, Row, Table, Unclear
 from .walking import Folder
 from ...errors import some
 
-# %% ../../../nbs/data/sources/05_folders.ipynb #466fd3ad
+# %% ../../../nbs/data/sources/05_folders.ipynb #384f9672
 Layout = dict[Folder, tuple[str, ...]]  # for each folder, the roles of the folders from below the root down to it
 
 
@@ -44,7 +44,7 @@ def _splits(folders: Sequence[Folder], settings: ReadingSettings) -> list[Folder
         return []
     return trains + [each for each in held if plain or named[each][1] in partners]
 
-
+# %% ../../../nbs/data/sources/05_folders.ipynb #d8b8d0f6
 def _wraps(folder: Folder, known: Collection[str]) -> bool:
     inner = folder.folders
     if folder.name in known or kind_of(folder.name) in ("images", "container"):
@@ -53,7 +53,7 @@ def _wraps(folder: Folder, known: Collection[str]) -> bool:
         return False
     return len(inner) > 1 or bool(plain_split(inner[0].name)) or inner[0].name in known or _wraps(inner[0], known)
 
-
+# %% ../../../nbs/data/sources/05_folders.ipynb #8d40614d
 def _roles(folder: Folder, above: tuple[str, ...], settings: ReadingSettings, known: set[str]) -> dict[Folder, str]:
     """The roles of the folders in `folder`. `out` is for those that are left out."""
     folders, insists = folder.folders, settings.folders_are_classes

@@ -62,7 +62,7 @@ def _alone(listed: Table, root: Folder) -> Table:
     listed.leave_out(_UNLISTED, (image for image in root.images if image not in files))
     return listed
 
-# %% ../../../nbs/data/sources/14_paths.ipynb #9f6d91e5
+# %% ../../../nbs/data/sources/14_paths.ipynb #81e98e67
 def _sizes(sheets: list[Sheet], locator: Locator, images: int) -> dict[Sheet, int]:
     """The sheets that do not match the images by chance, with their numbers of rows."""
     sizes = {}
@@ -85,7 +85,7 @@ def _listed(root: Folder, sheets: list[Sheet], settings: ReadingSettings, locato
         unclear.options += [{"folders_are_classes": "true"}] * (len(root.folders) > 1) + [{"label_from_name": "true"}]
         raise
 
-
+# %% ../../../nbs/data/sources/14_paths.ipynb #34e4d76b
 def _require_one_division(sheets: list[Sheet], classes: set[str], settings: ReadingSettings) -> None:
     """Raise if plain lists divide the images in several folds, or into groups that are neither splits nor folders."""
     lists = {one: set(one.filled(one.plain[0])) for one in sheets if len(one.plain) == 1}
@@ -104,7 +104,7 @@ def _require_one_division(sheets: list[Sheet], classes: set[str], settings: Read
         )
         raise Unclear(problem, [*({"test_split": one.file.stem} for one in groups[:3]), settings._excluding(names)])
 
-
+# %% ../../../nbs/data/sources/14_paths.ipynb #37aa8d0a
 def _read_tree(
     root: Folder, sheets: list[Sheet], settings: ReadingSettings, locator: Locator, known: Sequence[str]
 ) -> Table:

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['picture_in', 'rows_of', 'read_sheets', 'labelled_by']
 
-# %% ../../../nbs/data/sources/08_sheets.ipynb #73643aa3
+# %% ../../../nbs/data/sources/08_sheets.ipynb #63b9c56d
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from os.path import isfile
@@ -100,7 +101,7 @@ def rows_of(columns: Columns, settings: ReadingSettings, locator: Locator) -> li
         )
     return rows
 
-# %% ../../../nbs/data/sources/08_sheets.ipynb #13973d74
+# %% ../../../nbs/data/sources/08_sheets.ipynb #6d710bc5
 def _labelled(sheets: Sequence[Sheet], settings: ReadingSettings, locator: Locator, guess: bool) -> list[Columns]:
     """The columns of each sheet, with the labels that are to be read from it."""
     order = {"train": 0, None: 1}
@@ -108,7 +109,8 @@ def _labelled(sheets: Sequence[Sheet], settings: ReadingSettings, locator: Locat
     for sheet in sorted(
         sheets, key=lambda sheet: order.get(sheet.split and split_of(sheet.split, settings.test_split), 2)
     ):
-        columns, first = choose_columns(sheet, settings, locator), next((one for one in chosen if one.labels), None)
+        first = next((one for one in chosen if one.labels), None)
+        columns = choose_columns(sheet, settings, locator, {*first.sheet.filled(first.labels[0])} if first else ())
         if first and sheet.split and "1" not in sheet.names and len(first.labels) == 1:
             columns = replace(columns, labels=[name] if (name := sheet.named(first.labels)) else columns.labels)
         elif first and first.sheet.split and not sheet.split:
@@ -125,15 +127,30 @@ def _is_a_list(sheet: Sheet) -> bool:
     """Whether a sheet says more of its images' split than the folder that it lies in does."""
     return bool(sheet.split) and not (sheet.split in sheet.file.parent.parts and plain_split(sheet.split) == "train")
 
+# %% ../../../nbs/data/sources/08_sheets.ipynb #a72baf90
+def _require_one_version(labelled: dict[Path, set[Path]], settings: ReadingSettings) -> None:
+    """Raise if two versions label one image. `labelled` has the training images of each file."""
+    versions: dict[Path, list[Path]] = {}
+    for file in labelled:
+        versions.setdefault(file.parent / re.sub(r"(?i)train|val(id(ation)?)?|test", "", file.stem), []).append(file)
+    images = [set[Path]().union(*(labelled[file] for file in files)) for files in versions.values()]
+    rivals = [
+        [
+            file
+            for files, theirs in zip(versions.values(), images, strict=True)
+            if theirs is not ours and theirs & ours
+            for file in files
+        ]
+        for ours in images
+    ]
+    if options := [settings._excluding(file.name for file in files) for files in rivals if files][:6]:
+        first = (files[0] for files, others in zip(versions.values(), rivals, strict=True) if others)
+        raise Unclear(f"Several tables label the same images: {some(first, 6)}.", options)
 
-def _require_sense(columns: Columns, rows: Sequence[Row], owners: dict[Any, Path], settings: ReadingSettings) -> None:
-    """Raise for two versions of the labels, for boxes, or if folder names alone would hold out a whole class."""
+
+def _require_sense(columns: Columns, rows: Sequence[Row], trained: Sequence[Row]) -> None:
+    """Raise for boxes, or if folder names alone would hold out a whole class."""
     sheet, files = columns.sheet, [row.picture for row in rows if isinstance(row.picture, Path)]
-    trained = [row for row in rows if split_of(row.split, settings.test_split) == "train"]
-    for file in (row.picture for row in trained if isinstance(row.picture, Path)):
-        if (owner := owners.setdefault(file, sheet.file)).with_suffix("") != sheet.file.with_suffix(""):
-            options = [settings._excluding([name]) for name in (sheet.file.name, owner.name)]
-            raise Unclear(f"{owner} and {sheet.file} both label {file}.", options)
     if len(set(files)) < len(files) and not {"xmin", "x1", "bbox", "xcenter"}.isdisjoint(map(squeezed, sheet.names)):
         raise DataError(f"{sheet.file} has a row for each box in an image. vitcl needs one label for each image.")
     lost = {row.label for row in rows if row.label} - {row.label for row in trained}
@@ -143,7 +160,7 @@ def _require_sense(columns: Columns, rows: Sequence[Row], owners: dict[Any, Path
         )
         raise Unclear(problem, [{"split_column": "none"}])
 
-
+# %% ../../../nbs/data/sources/08_sheets.ipynb #9e6a97ce
 def read_sheets(
     sheets: Sequence[Sheet], settings: ReadingSettings, locator: Locator, labels: bool = True, guess: bool = True
 ) -> Table:
@@ -154,19 +171,25 @@ def read_sheets(
         else [choose_columns(s, settings, locator) for s in sheets]
     )
     chosen = [one if labels else replace(one, labels=[]) for one in chosen]
-    table, owners = Table("", used={"image_column", "split_column"} if sheets else set()), dict[Any, Path]()
+    table, labelled = Table("", used={"image_column", "split_column"} if sheets else set()), dict[Path, set[Path]]()
+    lists: list[str] = []  # the files without labels that hold images out
     for columns in (one for one in chosen if one.labels or one.split or _is_a_list(one.sheet)):
         sheet, rows = columns.sheet, rows_of(columns, settings, locator)
         table.marks += [(row.picture, row.split) for row in rows if isinstance(row.picture, Path)]
         if not columns.labels:
-            table.layout += f", split by {sheet.file.name}" * any(plain_split(row.split) != "train" for row in rows)
+            lists += [sheet.file.name] * any(split_of(row.split, settings.test_split) != "train" for row in rows)
             continue
-        _require_sense(columns, rows, owners, settings)
+        _require_sense(
+            columns, rows, trained := [row for row in rows if split_of(row.split, settings.test_split) == "train"]
+        )
+        labelled.setdefault(sheet.file, set()).update(row.picture for row in trained if isinstance(row.picture, Path))
         table.rows += rows
         if listed := sheet.classes.get(columns.labels[0]):
             table.classes, table.declared = table.classes + listed, True
         elif sheet.embedded:
             table.classes += sorted({row.label for row in rows if row.label}, key=natural)
+    _require_one_version(labelled, settings)
+    table.layout = f", split by {some(dict.fromkeys(lists), 3)}" * bool(lists)
     if first := next((one for one in chosen if one.labels), None):
         files = some(dict.fromkeys(one.sheet.file.name for one in chosen if one.labels), 3)
         named = f"'{first.labels[0]}'" if len(first.labels) == 1 else f"{len(first.labels)} one-hot columns"

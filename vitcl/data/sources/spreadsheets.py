@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['Line', 'SPREADSHEETS']
 
-# %% ../../../nbs/data/sources/10_spreadsheets.ipynb #d990f6e6
+# %% ../../../nbs/data/sources/10_spreadsheets.ipynb #6c2b9ba2
 import csv
 import io
 import json
 import re
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice, takewhile
 from pathlib import Path
@@ -57,7 +57,7 @@ def _sheet(file: Path, lines: Sequence[Line], locator: Locator, delimiter: str =
     faults = {row: fault for row, (_, cells) in enumerate(body) if any(cells[len(names) :])}
     return Sheet(file, names, columns.__getitem__, lines=[line for line, _ in body], faults=faults)
 
-# %% ../../../nbs/data/sources/10_spreadsheets.ipynb #e2a461a6
+# %% ../../../nbs/data/sources/10_spreadsheets.ipynb #e9964c26
 def _text(file: Path) -> str:
     try:
         return decode_text(file.read_bytes())
@@ -67,20 +67,25 @@ def _text(file: Path) -> str:
         raise DataError(f"{file} is not UTF-8 text. Save it again as 'CSV UTF-8'.") from None
 
 
-_PATH_FIRST = re.compile(rf"(?i)(?![\da-f-]+ +\S+$)(.+?(?:{'|'.join(map(re.escape, SUFFIXES))}))(?: +(.+))?")
+_PATH_FIRST = re.compile(rf"(?i)(?![\da-f-]+(?: +\d+)* +\S+$)(.+?(?:{'|'.join(map(re.escape, SUFFIXES))}))(?: +(.+))?")
 
 
-def _spaced(line: str) -> list[str]:
-    if not (found := _PATH_FIRST.fullmatch(line := line.strip())):
-        return [] if line.startswith("#") else line.split()
-    return [
-        found[1],
-        *(
-            [found[2]]
-            if re.search(r"[^\W\d]", found[2] or "") and not found[2][-1].isdigit()
-            else (found[2] or "").split()
-        ),
-    ]
+def _spaced(lines: Sequence[str], locator: Locator) -> Iterator[list[str]]:
+    def image_and_rest(line: str) -> tuple[str, str] | None:
+        found = _PATH_FIRST.fullmatch(line) or re.fullmatch(r"(\S+) +(.+)", line)
+        return (found[1], found[2] or "") if found and locator.names_image(found[1]) else None
+
+    rows = list(map(image_and_rest, lines))
+    rests = [row[1].split() for row in rows if row and row[1]]
+    headers = {len(line.split()) - 1 for line, row in zip(lines, rows, strict=True) if not row and line[:1] != "#"}
+    headed = len(widths := {*map(len, rests)}) == 1 and widths <= headers
+    columns = headed or all(re.fullmatch(r"-?[\d.]+", rest[-1]) or plain_split(rest[-1]) for rest in rests)
+    for line, row in zip(lines, rows, strict=True):
+        yield (
+            [row[0], *(row[1].split() if columns else filter(None, row[1:]))]
+            if row
+            else line.split() * (line[:1] != "#")
+        )
 
 
 def _read_text(file: Path, locator: Locator) -> list[Sheet]:
@@ -101,9 +106,9 @@ def _read_text(file: Path, locator: Locator) -> list[Sheet]:
             return [_sheet(file, split(text, mark), locator, mark)]
     except csv.Error as error:
         raise DataError(f"Cannot read {file} as CSV: {error}.") from None
-    return [_sheet(file, list(enumerate(map(_spaced, text.splitlines()), 1)), locator, " ")]
+    return [_sheet(file, list(enumerate(_spaced([*map(str.strip, text.splitlines())], locator), 1)), locator, " ")]
 
-
+# %% ../../../nbs/data/sources/10_spreadsheets.ipynb #1d1a110d
 def _read_workbook(file: Path, locator: Locator) -> list[Sheet]:
     import pandas as pd
 
@@ -121,7 +126,7 @@ def _read_workbook(file: Path, locator: Locator) -> list[Sheet]:
         sheets.append(replace(_sheet(file, list(enumerate(cells, 1)), locator), split=split))
     return sheets
 
-# %% ../../../nbs/data/sources/10_spreadsheets.ipynb #1171709b
+# %% ../../../nbs/data/sources/10_spreadsheets.ipynb #0080183d
 def _flat(value: Any, name: str) -> dict[str, Any]:
     if isinstance(value, list) and len(value) == 1:
         return _flat(value[0], name)
@@ -151,7 +156,7 @@ def _records(value: Any, name: str, locator: Locator) -> list[dict[str, Any]]:
     role = "split" if all(map(plain_split, value)) else "label"
     return [{"image": image, role: key} for key, images in value.items() for image in images] if lists else []
 
-
+# %% ../../../nbs/data/sources/10_spreadsheets.ipynb #e7170433
 def _read_json(file: Path, locator: Locator) -> list[Sheet]:
     try:
         text = _text(file)

@@ -40,7 +40,7 @@ def is_about_images(sheet: Sheet, locator: Locator) -> bool:
     """Whether a sheet holds images or names some, and is not a file of predictions."""
     return sheet.names[:3] != ["path", "label", "score"] and bool(sheet.embedded or naming_files(sheet, locator))
 
-# %% ../../../nbs/data/sources/12_table_files.ipynb #f75d0540
+# %% ../../../nbs/data/sources/12_table_files.ipynb #13cd6485
 def _names_images(file: Path, locator: Locator, at_least: float) -> bool:
     with file.open("rb") as opened:
         head = opened.read(200_000).decode("latin-1")
@@ -50,12 +50,10 @@ def _names_images(file: Path, locator: Locator, at_least: float) -> bool:
     at_least = 1 if plain_split(file.stem) in ("val", "test") else at_least
     return bool(binary) or sum(bool(locator.find(stem, file)) for stem in stems) >= at_least
 
-
-def _joined(sheet: Sheet, others: Sequence[Sheet]) -> Sheet:
-    if (
-        sheet.names != ["1", "2"]
-        or not sheet.mostly("1", re.compile(r"[\w-]+").fullmatch)
-        or sheet.mostly("2", str.isdecimal)
+# %% ../../../nbs/data/sources/12_table_files.ipynb #bfb52b3f
+def _joined(sheet: Sheet, others: Sequence[Sheet], locator: Locator) -> Sheet:
+    if sheet.names != ["1", "2"] or not sheet.mostly(
+        "2", lambda cell: not cell.isdecimal() and locator.names_image(cell)
     ):
         return sheet
     numbers, columns = sheet.cells("1"), {"image": sheet.cells("2")}
@@ -64,7 +62,7 @@ def _joined(sheet: Sheet, others: Sequence[Sheet]) -> Sheet:
             columns[other.file.stem] = [values[number] for number in numbers]
     return replace(sheet, names=list(columns), cells=columns.__getitem__) if len(columns) > 1 else sheet
 
-
+# %% ../../../nbs/data/sources/12_table_files.ipynb #695f478e
 def _lacks_images(sheet: Sheet, most: int) -> bool:
     """Whether a sheet looks like the labels of most images, although none is here under the name that it gives."""
     listed = [name for name in sheet.plain if sheet.mostly(name, has_extension) and len(sheet.cells(name)) >= most]
@@ -113,7 +111,7 @@ def find_sheets(root: Folder, locator: Locator) -> tuple[list[Sheet], dict[Path,
                     or _names_images(file, locator, 1 if "UTF-8" in str(error) and file.suffix not in _UNREAD else most)
                 ):
                     errors[file] = error
-        joined = [_joined(sheet, read) for sheet in read]
+        joined = [_joined(sheet, read, locator) for sheet in read]
         used = {name for sheet in joined if sheet not in read for name in sheet.names}
         for sheet in (sheet for sheet in joined if sheet.file.stem not in used and is_about_images(sheet, locator)):
             parts = reversed((*folder.path.relative_to(root.path).parts, sheet.file.stem))

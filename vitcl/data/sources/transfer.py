@@ -17,7 +17,7 @@ from .source import Source
 from .walking import walk
 from ...errors import DataError, some
 
-# %% ../../../nbs/data/sources/20_transfer.ipynb #43e7f1af
+# %% ../../../nbs/data/sources/20_transfer.ipynb #de02e7ac
 SPLIT_IN_SEVERAL_WAYS = {
     "cub200": ("CUB_200_2011", "cub"),
     "imagenet-r": ("imagenet-r",),
@@ -37,7 +37,7 @@ def _class_folders(root: Path) -> ImageSet:
         )
     return images.select(sorted(images.classes))  # as text, which is the order that PILOT's class order permutes
 
-
+# %% ../../../nbs/data/sources/20_transfer.ipynb #537e4fb3
 def _by_number(file: Path) -> dict[str, str]:
     """One of CUB's lists, in which a line is an image's number and a value."""
     return {
@@ -60,7 +60,7 @@ def _official_cub(root: Path) -> tuple[ImageSet, ImageSet]:
     trains = np.array([flags[Path(str(file))] == "1" for file in images.pictures])
     return images.take(trains), images.take(~trains)
 
-
+# %% ../../../nbs/data/sources/20_transfer.ipynb #9713125b
 def _four_fifths(images: ImageSet) -> tuple[ImageSet, ImageSet]:
     keys = [hashlib.sha256("/".join(Path(str(file)).parts[-2:]).encode()).digest() for file in images.pictures]
     return images.take(sorted(range(len(images)), key=keys.__getitem__)).hold_out(0.2, seed=0)
