@@ -137,3 +137,18 @@ def test_numbers_that_only_count_the_lines_are_no_labels():
     files = {"train.txt": lines("{bird}/{n} {n}", TRAIN), "val.txt": lines("{bird}/{n} {n}", TEST)}
 
     assert counts(read(tree(BIRDS, files))) == SPLIT
+
+
+def test_readings_with_equal_counts_are_each_offered():
+    files = {
+        "a.csv": "file,label\n" + lines("{n}.jpg,{label}"),
+        "b.csv": "file,label\n" + lines("{n}.jpg,1", (1, 2, 3)) + lines("{n}.jpg,0", (4, 5, 6)),
+    }
+
+    assert list(readings(refusal(tree(FLAT, files)))) == ["exclude=b.csv", "exclude=a.csv"]
+
+
+def test_names_that_recur_below_several_folders_may_be_classes_together_with_those():
+    offered = readings(refusal(tree("{apple,tomato}/{healthy,blight}/{1,2}.jpg")))
+
+    assert counts(offered["levels=class/class"]) == "apple/blight:2 apple/healthy:2 tomato/blight:2 tomato/healthy:2"

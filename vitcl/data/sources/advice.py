@@ -6,7 +6,6 @@
 __all__ = ['Reader', 'advised']
 
 # %% ../../../nbs/data/sources/13_advice.ipynb #68a44b58
-from collections import Counter
 from collections.abc import Callable, Iterator
 from shlex import quote
 
@@ -15,35 +14,31 @@ from .table import ReadingSettings, Unclear, counted
 from ...errors import DataError, VitclError, some
 from ...system.terminal import printable
 
-# %% ../../../nbs/data/sources/13_advice.ipynb #374f4c19
+# %% ../../../nbs/data/sources/13_advice.ipynb #507b618c
 Reader = Callable[[ReadingSettings], Source]
 
 
 def _tried(
     read: Reader, settings: ReadingSettings, unclear: Unclear, added: dict[str, str]
-) -> Iterator[tuple[str, str]]:
-    """The words to add, and what they give, for each option that works."""
+) -> Iterator[tuple[dict[str, str], Source]]:
+    """Each option that works, with what it gives."""
     for option in (added | option for option in unclear.options):
         try:
-            source = read(ReadingSettings.resolve(ReadingSettings.part_of(settings).model_dump() | option))
+            yield option, read(ReadingSettings.resolve(ReadingSettings.part_of(settings).model_dump() | option))
         except Unclear as again:
             if not added and again.args != unclear.args:
                 again.options = [more for more in again.options if not more.keys() & {*option, "levels"}]
                 yield from _tried(read, settings, again, option)
         except VitclError:
             continue
-        else:
-            counts = Counter(source.train.classes[label] for label in sorted(source.train.labels))
-            if counts and (not source.test or counts.keys() & source.test.present):
-                held, classes = (
-                    len(source.test or ()) + len(source.validation or ()),
-                    some((f"{n}: {c:,}" for n, c in counts.items()), 4),
-                )
-                words = " ".join(f"{key}={quote(value)}" for key, value in option.items())
-                yield (
-                    words,
-                    f"{counted(len(counts), 'class')} ({classes}), {counts.total():,} to learn, {held:,} held out",
-                )
+
+
+def _line(option: dict[str, str], source: Source) -> str:
+    train, held = source.train, len(source.test or ()) + len(source.validation or ())
+    classes = some((f"{name}: {count:,}" for name, count in zip(train.classes, train.counts, strict=True) if count), 4)
+    words = " ".join(f"{key}={quote(value)}" for key, value in option.items())
+    sizes = f"{len(train):,} to learn, {held:,} held out"
+    return f"  {words}  gives {counted(len(train.present), 'class')} ({classes}), {sizes}"
 
 
 def advised(read: Reader, settings: ReadingSettings) -> Source:
@@ -51,9 +46,11 @@ def advised(read: Reader, settings: ReadingSettings) -> Source:
     try:
         return read(settings)
     except Unclear as unclear:
-        readings: dict[str, str] = {}
-        for words, outcome in _tried(read, settings, unclear, {}):
-            readings.setdefault(outcome + words.partition("test_split=")[2], f"  {words}  gives {outcome}")
+        readings: dict[object, str] = {}
+        for option, source in _tried(read, settings, unclear, {}):
+            if (train := source.train) and (not source.test or {*train.present} & {*source.test.present}):
+                same = train.classes, train.labels.tobytes(), *map(train.name, range(len(train)))
+                readings.setdefault(same, _line(option, source))
         heading = ["To go on, add the settings of one of these readings:"] * bool(readings)
         raise DataError(
             "\n".join(map(printable, [*unclear.args[0].split("\n"), *heading, *readings.values()]))

@@ -221,7 +221,7 @@ def doubt(
         options.append({"folders_are_classes": "true"})
     return Unclear("\n".join([problem, f"{root.path} holds:", *root.outline()]), options)
 
-# %% ../../../nbs/data/sources/05_folders.ipynb #3f1c9375
+# %% ../../../nbs/data/sources/05_folders.ipynb #4cd83154
 def _other_levels(layout: Layout) -> Iterator[dict[str, str]]:
     deepest = max((roles for each, roles in layout.items() if each.loose and "out" not in roles), key=len, default=())
     usual = _usual(layout)
@@ -244,6 +244,8 @@ def _other_levels(layout: Layout) -> Iterator[dict[str, str]]:
     ):
         yield {"levels": "/".join([*base[: free[0]], "...", "class"])}
     yield from ({"levels": spelled({at: "class"})} for at in reversed(free))
+    if len(free) > 1 and len(sizes[free[-1]]) < len({one.path.parts[-2:] for one in layout if one.loose}):
+        yield {"levels": spelled(dict.fromkeys(free[-2:], "class"))}  # apple/healthy and tomato/healthy may differ
     for at in (at for at in free if len(sizes[at]) <= 4 and len(free) > 1 and "split" not in base):
         levels = spelled({at: "split", next(other for other in reversed(free) if other != at): "class"})
         largest = max(sizes[at].values()) if at != free[0] or len({*sizes[at].values()}) > 1 else math.inf
