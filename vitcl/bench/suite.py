@@ -14,11 +14,12 @@ from typing import Any
 
 from ..errors import SettingsError, suggest
 
-# %% ../../nbs/bench/07_suite.ipynb #3e6b0d86
+# %% ../../nbs/bench/07_suite.ipynb #b1f679f4
 BENCHMARKS = {
     "matmul": "lpa.against_matmul",
     "gpsa": "lpa.against_gpsa",
     "epoch": "steps.epoch",
+    "fast": "steps.fast_recipe",
     "threads": "threads.threads",
     "augmentation": "lpa.augmentation",
     "fcl-step": "fcl_vit.step",
