@@ -64,7 +64,7 @@ def test_json_may_be_columns_or_lines(text):
         (BIRDS, "test.yaml", lines("- {bird}/{n}.jpg", TEST)),
         (PLACES, "labels.csv", "file,label\n" + lines("{n}.dcm,{bird}")),
         (PLACES, "output.manifest", lines('{{"source-ref": "s3://b/{n}.jpg", "label": "{bird}"}}')),
-        ("train/{owl,wren}/{1,2}.JPEG val/v{1,2,3}.JPEG", "val.txt", "v1.JPEG 0\nv2.JPEG 1\nv3.JPEG 1"),
+        ("train/{owl,wren}/{1,2}.JPEG val/v{1,2}.JPEG", "val.txt", "v1.JPEG 0\nv2.JPEG 1"),
         (FLAT, "tasks.csv", "id,image,choice\n" + lines("{n},/upload/8f3a-{bird}{n}.jpg,{bird}")),
         (PLACES, "tasks.csv", "id,image,choice\n" + lines("10{n},/upload/8f3a2b1{n}-{n}.jpg,{bird}")),
         (PLACES, "tasks.csv", "image,choice\n" + lines("/local-files/?d=garden%2F{n}.jpg,{bird}")),
@@ -115,6 +115,7 @@ def test_placeholders_and_lists_of_tags_are_no_classes(labels):
         (lines("{n}.jpg {bird} train", TRAIN) + lines("{n}.jpg {bird} test", TEST), SPLIT),
         ("file label place\n" + lines("{n}.jpg {bird} garden"), WHOLE),
         ("image_id class_id path\n" + lines("9{n} {label} images/{n}.jpg"), "0:3 1:3"),
+        (lines("{n} {label} images/{n}.jpg"), "0:3 1:3"),
     ],
 )
 def test_the_words_after_an_image_are_one_label_unless_they_are_plainly_columns(text, expected):
@@ -134,7 +135,7 @@ def test_each_version_of_the_labels_is_offered_with_all_of_its_splits():
 
 
 def test_numbers_that_only_count_the_lines_are_no_labels():
-    files = {"train.txt": lines("{bird}/{n} {n}", TRAIN), "val.txt": lines("{bird}/{n} {n}", TEST)}
+    files = {"train.txt": lines("{bird}/{n} {n}", TRAIN), "val.txt": "owl/5 1\nwren/6 2"}
 
     assert counts(read(tree(BIRDS, files))) == SPLIT
 
@@ -152,3 +153,9 @@ def test_names_that_recur_below_several_folders_may_be_classes_together_with_tho
     offered = readings(refusal(tree("{apple,tomato}/{healthy,blight}/{1,2}.jpg")))
 
     assert counts(offered["levels=class/class"]) == "apple/blight:2 apple/healthy:2 tomato/blight:2 tomato/healthy:2"
+
+
+def test_a_list_with_one_image_of_each_class_is_not_passed_over_for_the_folders():
+    labels = "".join(f"{'garden' if n < 4 else 'forest'}/{n}.jpg bird-{'abcdef'[n - 1]}\n" for n in ALL)
+
+    assert "disagree with train.txt" in refusal(tree(PLACES, {"train.txt": labels}))

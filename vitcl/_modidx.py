@@ -675,8 +675,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                 'vitcl/data/sources/locating.py'),
                                              'vitcl.data.sources.locating.Locator.find': ( 'data/sources/locating.html#locator.find',
                                                                                            'vitcl/data/sources/locating.py'),
-                                             'vitcl.data.sources.locating.Locator.folders': ( 'data/sources/locating.html#locator.folders',
-                                                                                              'vitcl/data/sources/locating.py'),
                                              'vitcl.data.sources.locating.Locator.names_image': ( 'data/sources/locating.html#locator.names_image',
                                                                                                   'vitcl/data/sources/locating.py'),
                                              'vitcl.data.sources.locating._parts': ( 'data/sources/locating.html#_parts',

@@ -158,7 +158,7 @@ def split_column(sheet: Sheet, settings: ReadingSettings, free: Sequence[str]) -
         raise sheet.unclear("has several columns of splits, which disagree", "split_column", found)
     return next(iter(found), None), [name for name in alike if name not in found]
 
-# %% ../../../nbs/data/sources/07_columns.ipynb #5bd79c81
+# %% ../../../nbs/data/sources/07_columns.ipynb #f617d7a9
 LABEL_NAMES = "finelabel label class classname category labels classes labelname classid target".split()
 NOT_LABELS = frozenset(
     """width height size filesize bytes channels format date time at make model text caption annotator license licence
@@ -177,7 +177,7 @@ def _one_hot(sheet: Sheet, free: Sequence[str]) -> list[str]:
     return []
 
 
-def _guesses(sheet: Sheet, free: Sequence[str], is_class: Callable[[str], object]) -> list[str]:
+def _guesses(sheet: Sheet, free: Sequence[str], classes: Collection[str]) -> list[str]:
     free = [name for name in free if NOT_LABELS.isdisjoint(words(name))]
     numbers = [name for name in free if sheet.mostly(name, re.compile(r"-?[\d.]+").fullmatch)]
     fractions = [name for name in numbers if any(re.search(r"\.\d*[1-9]", cell) for cell in sheet.filled(name))]
@@ -185,9 +185,13 @@ def _guesses(sheet: Sheet, free: Sequence[str], is_class: Callable[[str], object
     values = {name: sheet.filled(name) for name in free if name not in (*fractions, *box)}
     repeating = [name for name, cells in values.items() if 0 < len({*cells}) < 0.9 * len(cells)]
     varied = [name for name in repeating if len({*values[name]}) > 1]
-    return varied or repeating or [name for name in values if sheet.split and sheet.mostly(name, is_class)]
+    if repeating or not sheet.split or len(values) != 1:
+        return varied or repeating
+    ((name, cells),) = values.items()
+    counts = cells == [str(line + 1) for line in range(len(cells))] and not {*cells} <= {*classes}
+    return [] if counts or sheet.mostly(name, re.compile(r"( [\d.]+){4}").search) else [name]
 
-# %% ../../../nbs/data/sources/07_columns.ipynb #601c0889
+# %% ../../../nbs/data/sources/07_columns.ipynb #e9ada263
 @dataclass(frozen=True)
 class Columns:
     """A sheet's chosen columns. Several `labels` mean one-hot columns. If there are none, there may be `guesses`."""
@@ -208,5 +212,4 @@ def choose_columns(sheet: Sheet, settings: ReadingSettings, locator: Locator, cl
     labels = [label] if label else [] if settings.label_column or image.isdecimal() else _one_hot(sheet, free)
     split, like_splits = split_column(sheet, settings, [name for name in free if name not in labels])
     free = [name for name in free if name not in (split, *like_splits) and not (labels or settings.label_column)]
-    guesses = _guesses(sheet, free, lambda cell: cell in classes or cell in locator.folders)
-    return Columns(sheet, image, labels, split, guesses, like_splits)
+    return Columns(sheet, image, labels, split, _guesses(sheet, free, classes), like_splits)

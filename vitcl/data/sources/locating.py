@@ -17,7 +17,7 @@ from ..image_files import SUFFIXES
 from .names import kind_of
 from .walking import DOCUMENTS, Folder
 
-# %% ../../../nbs/data/sources/06_locating.ipynb #250943b7
+# %% ../../../nbs/data/sources/06_locating.ipynb #aa6455f5
 def _parts(path: str) -> tuple[list[str], str]:
     """A path's normalised components, and separately its extension if that is an image extension."""
     text = unicodedata.normalize("NFC", path).replace("\\", "/").casefold()
@@ -47,11 +47,6 @@ class Locator:
             for ending in (*("/".join(parts[start:]) for start in range(len(parts))), "/".join(["", *parts[1:]])):
                 index.setdefault(ending, []).append((suffix, image))
         return index
-
-    @cached_property
-    def folders(self) -> set[str]:
-        """The names of the folders that have images."""
-        return {folder.name for folder in self._tree().descend() if folder.images}
 
     def names_image(self, cell: object) -> bool:
         """Whether a cell has an image's extension, or matches an image."""

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Line', 'SPREADSHEETS']
 
-# %% ../../../nbs/data/sources/10_spreadsheets.ipynb #6c2b9ba2
+# %% ../../../nbs/data/sources/10_spreadsheets.ipynb #a2b2660b
 import csv
 import io
 import json
@@ -22,7 +22,7 @@ from ...config import decode_text
 from ..image_files import SUFFIXES
 from .archives import require_small
 from .columns import IMAGE_NAMES, LABEL_NAMES, Sheet, squeezed
-from .locating import Locator
+from .locating import Locator, has_extension
 from .names import plain_split
 from ...errors import DataError
 
@@ -57,7 +57,7 @@ def _sheet(file: Path, lines: Sequence[Line], locator: Locator, delimiter: str =
     faults = {row: fault for row, (_, cells) in enumerate(body) if any(cells[len(names) :])}
     return Sheet(file, names, columns.__getitem__, lines=[line for line, _ in body], faults=faults)
 
-# %% ../../../nbs/data/sources/10_spreadsheets.ipynb #e9964c26
+# %% ../../../nbs/data/sources/10_spreadsheets.ipynb #43786a5f
 def _text(file: Path) -> str:
     try:
         return decode_text(file.read_bytes())
@@ -79,7 +79,8 @@ def _spaced(lines: Sequence[str], locator: Locator) -> Iterator[list[str]]:
     rests = [row[1].split() for row in rows if row and row[1]]
     headers = {len(line.split()) - 1 for line, row in zip(lines, rows, strict=True) if not row and line[:1] != "#"}
     headed = len(widths := {*map(len, rests)}) == 1 and widths <= headers
-    columns = headed or all(re.fullmatch(r"-?[\d.]+", rest[-1]) or plain_split(rest[-1]) for rest in rests)
+    ends = {rest[-1] for rest in rests}
+    columns = headed or all(re.fullmatch(r"-?[\d.]+", end) or plain_split(end) or has_extension(end) for end in ends)
     for line, row in zip(lines, rows, strict=True):
         yield (
             [row[0], *(row[1].split() if columns else filter(None, row[1:]))]
