@@ -66,3 +66,4 @@ best:
   - vitcl run data=cifar100 train_per_class=100 method=multiview class_order=2
   - vitcl run data=cifar100 train_per_class=100 method=multiview class_order=3
   - vitcl run data=cifar100 train_per_class=100 method=ranpac class_order=1
+  - vitcl run data=cifar100 train_per_class=100 method=anacp class_order=1
