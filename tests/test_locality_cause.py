@@ -26,9 +26,11 @@ def test_the_penalties_hold_and_push_nonlocality_and_leave_the_first_task_alone(
     assert pushed == pytest.approx(1.12, abs=0.04)
 
 
-def test_a_method_without_a_teacher_cannot_hold_its_locality():
-    with pytest.raises(vitcl.SettingsError, match="needs a teacher"):
-        tiny_run(method="finetune", penalty="vitcl.retention.locality:hold")
+@pytest.mark.parametrize(("method", "lacks"), [("finetune", "a teacher"), ("wa", "a backbone with attention")])
+def test_a_method_without_a_teacher_or_attention_cannot_hold_its_locality(method, lacks):
+    settings = {"method": method, "classes": 4, "train_per_class": 4, "epochs": 1}
+    with pytest.raises(vitcl.SettingsError, match=f"needs {lacks}"):
+        vitcl.run(**settings, penalty="vitcl.retention.locality:hold")
 
 
 def test_shares_have_the_sizes_of_the_tasks_and_between_them_every_image_once():

@@ -9,31 +9,38 @@ __all__ = ['hold', 'push']
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..data.augmentation import Batch
 from ..errors import SettingsError
 from ..layers.encoding import nonlocality
-from ..layers.maps import attention_maps
+from ..layers.maps import Unreadable, attention_maps
 from .distillation import Teacher
+from ..system.devices import evaluating
 
 # %% ../../nbs/retention/06_locality.ipynb #29f47d95
-def _towards(growth: float, maps: list[Tensor], method: Any, batch: Batch) -> Tensor | None:
+def _reach(network: nn.Module, inputs: Tensor) -> Tensor:
+    """The nonlocality of each layer, with its gradient."""
+    try:
+        with evaluating(network), torch.enable_grad(), attention_maps(network) as maps:
+            network(inputs)
+    except Unreadable as error:
+        raise SettingsError("This penalty needs a backbone with attention, such as convit.") from error
+    return torch.stack([nonlocality(layer).mean() for layer in maps])
+
+
+def _towards(growth: float, method: Any, batch: Batch) -> Tensor | None:
     if not isinstance(teacher := getattr(method, "teacher", False), Teacher | None):
         raise SettingsError(f"This penalty needs a teacher, which icarl and dytox have, and {method.name} has not.")
-    if teacher is None:
-        return None
-    with attention_maps(teacher.network) as before:
-        teacher.network(batch.inputs)
-    now, then = (torch.stack([nonlocality(layer).mean() for layer in side]) for side in (maps, before))
-    return (now / then - growth).square().sum()
+    now = _reach(method.network, few := batch.inputs[:4])  # in the first task too, to refuse a backbone early
+    return (now / _reach(teacher.network, few) - growth).square().sum() if teacher else None
 
 
-def hold(maps: list[Tensor], method: Any, batch: Batch) -> Tensor | None:
+def hold(method: Any, batch: Batch) -> Tensor | None:
     """A penalty that keeps each layer's nonlocality where the last task left it."""
-    return _towards(1, maps, method, batch)
+    return _towards(1, method, batch)
 
 
-def push(maps: list[Tensor], method: Any, batch: Batch) -> Tensor | None:
+def push(method: Any, batch: Batch) -> Tensor | None:
     """A penalty that makes each layer's nonlocality 12% larger than the last task left it."""
-    return _towards(1.12, maps, method, batch)
+    return _towards(1.12, method, batch)
