@@ -134,10 +134,25 @@ def test_each_version_of_the_labels_is_offered_with_all_of_its_splits():
     assert [*map(counts, offered.values())] == [SPLIT, SPLIT.replace("owl", "grey owl").replace("wren", "grey wren")]
 
 
-def test_numbers_that_only_count_the_lines_are_no_labels():
-    files = {"train.txt": lines("{bird}/{n} {n}", TRAIN), "val.txt": "owl/5 1\nwren/6 2"}
+@pytest.mark.parametrize(("root", "advice"), [("", "folders_are_classes"), ("Data/train/", "levels")])
+def test_numbers_that_count_the_lines_may_be_labels_or_not(root, advice):
+    images = " ".join(root + pattern for pattern in BIRDS.split())
 
-    assert counts(read(tree(BIRDS, files))) == SPLIT
+    message = refusal(tree(images, {"Sets/train.txt": lines("{bird}/{n} {n}")}))
+
+    assert counts(following(advice, message)) == WHOLE
+    assert counts(following("label_column", message)) == "1:1 2:1 3:1 4:1 5:1 6:1"
+
+
+@pytest.mark.parametrize("second", ["train.csv", "trainval.csv"])
+def test_an_image_that_is_listed_twice_has_to_have_one_label(second):
+    def listing(root, label):
+        files = dict.fromkeys(["train.csv", second], "file,label\n" + lines("{n}.jpg,{bird}"))
+        files[second] = files[second].replace("1.jpg,owl\n", f"1.jpg,{label}\n" + "1.jpg,owl\n" * (len(files) == 1))
+        return tree(FLAT, files, root)
+
+    assert counts(read(listing("same", "owl"))) == WHOLE
+    assert "1.jpg: owl, wren" in refusal(listing("other", "wren"))
 
 
 def test_readings_with_equal_counts_are_each_offered():

@@ -8,7 +8,7 @@ __all__ = ['IMAGE_NAMES', 'LABEL_NAMES', 'NOT_LABELS', 'Sheet', 'squeezed', 'bla
 
 # %% ../../../nbs/data/sources/07_columns.ipynb #51840e51
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -177,7 +177,7 @@ def _one_hot(sheet: Sheet, free: Sequence[str]) -> list[str]:
     return []
 
 
-def _guesses(sheet: Sheet, free: Sequence[str], classes: Collection[str]) -> list[str]:
+def _guesses(sheet: Sheet, free: Sequence[str]) -> list[str]:
     free = [name for name in free if NOT_LABELS.isdisjoint(words(name))]
     numbers = [name for name in free if sheet.mostly(name, re.compile(r"-?[\d.]+").fullmatch)]
     fractions = [name for name in numbers if any(re.search(r"\.\d*[1-9]", cell) for cell in sheet.filled(name))]
@@ -187,9 +187,7 @@ def _guesses(sheet: Sheet, free: Sequence[str], classes: Collection[str]) -> lis
     varied = [name for name in repeating if len({*values[name]}) > 1]
     if repeating or not sheet.split or len(values) != 1:
         return varied or repeating
-    ((name, cells),) = values.items()
-    counts = cells == [str(line + 1) for line in range(len(cells))] and not {*cells} <= {*classes}
-    return [] if counts or sheet.mostly(name, re.compile(r"( [\d.]+){4}").search) else [name]
+    return [name for name in values if not sheet.mostly(name, re.compile(r"( [\d.]+){4}").search)]
 
 # %% ../../../nbs/data/sources/07_columns.ipynb #e9ada263
 @dataclass(frozen=True)
@@ -204,12 +202,12 @@ class Columns:
     like_splits: list[str]
 
 
-def choose_columns(sheet: Sheet, settings: ReadingSettings, locator: Locator, classes: Collection[str] = ()) -> Columns:
-    """Choose the columns of `sheet`. The result may have no label column. `classes` are other sheets' labels."""
+def choose_columns(sheet: Sheet, settings: ReadingSettings, locator: Locator) -> Columns:
+    """Choose the columns of `sheet`. The result may have no label column."""
     image = image_column(sheet, settings, locator)
     free = [name for name in sheet.plain if name != image]
     label = sheet.named([settings.label_column] if settings.label_column else [*LABEL_NAMES, *sheet.classes], free)
     labels = [label] if label else [] if settings.label_column or image.isdecimal() else _one_hot(sheet, free)
     split, like_splits = split_column(sheet, settings, [name for name in free if name not in labels])
     free = [name for name in free if name not in (split, *like_splits) and not (labels or settings.label_column)]
-    return Columns(sheet, image, labels, split, _guesses(sheet, free, classes), like_splits)
+    return Columns(sheet, image, labels, split, _guesses(sheet, free), like_splits)

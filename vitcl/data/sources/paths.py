@@ -15,7 +15,7 @@ from pathlib import Path
 
 from ..image_files import SUFFIXES
 from .columns import Sheet, naming_files
-from .folders import detect, doubt, read_folders
+from .folders import detect, doubt, read_folders, usual_levels
 from .locating import Locator
 from .names import is_among, kind_of, plain_split
 from .sheets import labelled_by, read_sheets
@@ -35,6 +35,16 @@ def _agreement(listed: Table, folders: dict[Path, str]) -> dict[str, str] | None
     pairs, names = {(label, folders[file]) for label, file in files if label and file in folders}, {*folders.values()}
     swapped = any(essence(label) != essence(name) and label in names for label, name in pairs)
     return None if swapped or any(len(set(side)) < len(pairs) for side in zip(*pairs, strict=True)) else dict(pairs)
+
+
+def _agreed(listed: Table, folders: dict[Path, str], sheets: list[Sheet]) -> dict[str, str]:
+    """The same, where a disagreement is a question for the user."""
+    if (names := _agreement(listed, folders)) is not None:
+        return names
+    columns = {name for sheet in sheets for name in sheet.plain if f"labels in '{name}'" in listed.layout}
+    options = [*({"label_column": name} for name in columns), {"levels": "any"}, {"folders_are_classes": "true"}]
+    options += [{"split_column": name} for name in columns if {row.label for row in listed.rows} <= {*"0123"}]
+    raise Unclear(f"The folders {some(sorted({*folders.values()}), 4)} disagree with {listed.layout}.", options)
 
 
 def _together(table: Table, listed: Table, names: dict[str, str]) -> Table:
@@ -128,13 +138,12 @@ def _read_tree(
     _require_one_division(sheets, classes, settings)
     if stated:
         return _together(table, read_sheets(sheets, settings, locator, labels=False), {})
-    listed = _listed(root, sheets, settings, locator, guess=2 * sum(sizes.values()) > len(table.rows))
-    if (names := _agreement(listed, folders)) is None:
-        columns = {name for sheet in sheets for name in sheet.plain if f"labels in '{name}'" in listed.layout}
-        options = [*({"label_column": name} for name in columns), {"levels": "any"}, {"folders_are_classes": "true"}]
-        options += [{"split_column": name} for name in columns if {row.label for row in listed.rows} <= {*"0123"}]
-        raise Unclear(f"The folders {some(sorted(classes), 4)} disagree with {listed.layout}.", options)
-    return _together(table, listed, names)
+    try:
+        listed = _listed(root, sheets, settings, locator, guess=2 * sum(sizes.values()) > len(table.rows))
+        return _together(table, listed, _agreed(listed, folders, sheets))
+    except Unclear as question:
+        question.options.append({"levels": usual_levels(layout)})
+        raise
 
 # %% ../../../nbs/data/sources/14_paths.ipynb #b0c2db17
 class Place:

@@ -6,7 +6,7 @@
 __all__ = ['picture_in', 'rows_of', 'read_sheets', 'labelled_by']
 
 # %% ../../../nbs/data/sources/08_sheets.ipynb #63b9c56d
-import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from os.path import isfile
@@ -18,7 +18,8 @@ from ..imageset import are_integers, class_name, natural
 from ..pixels import Picture
 from .columns import Columns, Sheet, blank, choose_columns, splits_of, squeezed, truth
 from .locating import Locator
-from .names import is_among, kind_of, plain_split, split_in, split_of
+from .names import is_among, kind_of, plain_split, split_in, split_of, without_split
+from .source import essence
 from .table import ReadingSettings, Row, Table, Unclear
 from ...errors import DataError, some
 
@@ -110,7 +111,7 @@ def _labelled(sheets: Sequence[Sheet], settings: ReadingSettings, locator: Locat
         sheets, key=lambda sheet: order.get(sheet.split and split_of(sheet.split, settings.test_split), 2)
     ):
         first = next((one for one in chosen if one.labels), None)
-        columns = choose_columns(sheet, settings, locator, {*first.sheet.filled(first.labels[0])} if first else ())
+        columns = choose_columns(sheet, settings, locator)
         if first and sheet.split and "1" not in sheet.names and len(first.labels) == 1:
             columns = replace(columns, labels=[name] if (name := sheet.named(first.labels)) else columns.labels)
         elif first and first.sheet.split and not sheet.split:
@@ -128,24 +129,29 @@ def _is_a_list(sheet: Sheet) -> bool:
     return bool(sheet.split) and not (sheet.split in sheet.file.parent.parts and plain_split(sheet.split) == "train")
 
 # %% ../../../nbs/data/sources/08_sheets.ipynb #a72baf90
-def _require_one_version(labelled: dict[Path, set[Path]], settings: ReadingSettings) -> None:
-    """Raise if two versions label one image. `labelled` has the training images of each file."""
-    versions: dict[Path, list[Path]] = {}
-    for file in labelled:
-        versions.setdefault(file.parent / re.sub(r"(?i)train|val(id(ation)?)?|test", "", file.stem), []).append(file)
-    images = [set[Path]().union(*(labelled[file] for file in files)) for files in versions.values()]
-    rivals = [
-        [
-            file
-            for files, theirs in zip(versions.values(), images, strict=True)
-            if theirs is not ours and theirs & ours
-            for file in files
+def _require_one_version(labelled: dict[Path, list[Row]], settings: ReadingSettings) -> None:
+    """Raise if an image is in two versions, or has two labels. `labelled` has each file's training rows."""
+    version = {file: file.parent / without_split(file.stem) for file in labelled}
+    files, labels = defaultdict[Path, set[Path]](set), defaultdict[Path, set[str]](set)
+    for file, row in ((file, row) for file, rows in labelled.items() for row in rows):
+        if isinstance(row.picture, Path) and row.label:
+            files[row.picture].add(file)
+            labels[row.picture].add(row.label)
+    shared = {frozenset(map(version.get, some_files)) for some_files in {*map(frozenset, files.values())}}
+    rivals = {
+        ours: [
+            file for file in version if version[file] != ours and any({ours, version[file]} <= one for one in shared)
         ]
-        for ours in images
-    ]
-    if options := [settings._excluding(file.name for file in files) for files in rivals if files][:6]:
-        first = (files[0] for files, others in zip(versions.values(), rivals, strict=True) if others)
-        raise Unclear(f"Several tables label the same images: {some(first, 6)}.", options)
+        for ours in version.values()
+    }
+    if options := [settings._excluding(file.name for file in others) for others in rivals.values() if others][:6]:
+        contested = (file for file in version if labelled[file] and rivals[version[file]])
+        raise Unclear(f"Several tables label the same images: {some(contested, 6)}.", options)
+    if twice := [image for image, its in labels.items() if len(its) > 1 and len({*map(essence, its)}) > 1]:
+        tables = sorted({file.name for image in twice for file in files[image]})
+        lines = abridged([f"{image}: {some(sorted(labels[image]), 4)}" for image in twice])
+        problem = "\n  ".join([f"An image can have only one label, and these have several in {some(tables)}:", *lines])
+        raise Unclear(problem, [settings._excluding([name]) for name in tables if len(tables) > 1])
 
 
 def _require_sense(columns: Columns, rows: Sequence[Row], trained: Sequence[Row]) -> None:
@@ -171,7 +177,7 @@ def read_sheets(
         else [choose_columns(s, settings, locator) for s in sheets]
     )
     chosen = [one if labels else replace(one, labels=[]) for one in chosen]
-    table, labelled = Table("", used={"image_column", "split_column"} if sheets else set()), dict[Path, set[Path]]()
+    table, labelled = Table("", used={"image_column", "split_column"} if sheets else set()), dict[Path, list[Row]]()
     lists: list[str] = []  # the files without labels that hold images out
     for columns in (one for one in chosen if one.labels or one.split or _is_a_list(one.sheet)):
         sheet, rows = columns.sheet, rows_of(columns, settings, locator)
@@ -182,7 +188,7 @@ def read_sheets(
         _require_sense(
             columns, rows, trained := [row for row in rows if split_of(row.split, settings.test_split) == "train"]
         )
-        labelled.setdefault(sheet.file, set()).update(row.picture for row in trained if isinstance(row.picture, Path))
+        labelled.setdefault(sheet.file, []).extend(trained)
         table.rows += rows
         if listed := sheet.classes.get(columns.labels[0]):
             table.classes, table.declared = table.classes + listed, True
