@@ -61,7 +61,7 @@ def test_an_archive_that_is_too_large_or_cut_short_is_refused_and_leaves_nothing
     file = Path(shutil.make_archive("birds", kind, tree("owl/1.png", {"owl/zeros.png": bytes(2_000_000)})))
     monkeypatch.setenv("VITCL_ARCHIVE_GB", "0.001")
     assert "more than 0.001 GB" in refusal(file)
-    monkeypatch.delenv("VITCL_ARCHIVE_GB")
+    monkeypatch.setenv("VITCL_ARCHIVE_GB", "inf")
     file.write_bytes(file.read_bytes()[:900])
     assert "Cannot unpack" in refusal(file) and not list((tmp_path / "tmp").iterdir())
 

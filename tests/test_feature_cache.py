@@ -132,7 +132,7 @@ def test_a_cache_that_cannot_be_written(tmp_path, capsys):
     assert "not cached" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("limit", ["lots", "-1", "nan", "inf"])
+@pytest.mark.parametrize("limit", ["lots", "-1", "nan"])
 def test_a_bad_limit(monkeypatch, limit):
     monkeypatch.setenv("VITCL_CACHE_GB", limit)
     with pytest.raises(vitcl.SettingsError, match="VITCL_CACHE_GB"):

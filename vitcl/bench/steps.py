@@ -20,8 +20,8 @@ from PIL import Image
 from timm.data import Mixup
 from torch.utils.flop_counter import FlopCounterMode
 
-from .lpa import colour_blocks, sized_icarl, timms_pipeline, with_timms_gpsa
-from .timing import Bench, Row, Spread, ratios, speed_up
+from .lpa import colour_blocks, large_products, share_of_peak, sized_icarl, timms_pipeline, with_timms_gpsa
+from .timing import Bench, Row, Spread, speed_up
 from ..data.imageset import ImageSet
 from ..errors import TrainingError
 from ..methods.icarl import ICaRL
@@ -79,15 +79,9 @@ def _our_epoch(method: ICaRL, task: Task, stack: ExitStack) -> Work:
 
 # %% ../../nbs/bench/12_steps.ipynb #454cbc7f
 def _matmul_rate(bench: Bench) -> float:
-    side = 32 * bench.batch(64, 256)
-    matrix = torch.randn(side, side, device=bench.runtime.device)
-    with bench.runtime.autocast():
-        matrix = matrix @ matrix  # which rounds it to the precision of training
-    product = torch.empty_like(matrix)
-    (times,) = replace(bench, profiles=None).alternate(
-        lambda: [torch.mm(matrix, matrix, out=product) for _ in range(4)]
-    )
-    return 8 * side**3 / Spread.of(times).median
+    products, operations = large_products(bench)
+    (times,) = replace(bench, profiles=None).alternate(products)
+    return operations / Spread.of(times).median
 
 
 def epoch(bench: Bench) -> Iterator[Row]:
@@ -108,16 +102,11 @@ def epoch(bench: Bench) -> Iterator[Row]:
         notes |= {"GFLOP/s": arithmetic.get_total_flops() / seconds / 1e9, "matmul GFLOP/s": limit / 1e9}
         yield speed_up(f"an epoch of task 6, {form}", "a plain loop", times, target, **notes)
 
-# %% ../../nbs/bench/12_steps.ipynb #0c5d2eeb
+# %% ../../nbs/bench/12_steps.ipynb #d9212964
 def fast_recipe(bench: Bench) -> Iterator[Row]:
-    batch, steps, rate = bench.batch(64, 64), bench.batch(8, 8), _matmul_rate(bench)
+    batch, steps = bench.batch(64, 64), bench.batch(8, 8)
     method = sized_icarl(bench, "small", recipe="fast", batch_size=batch)
     with ExitStack() as stack:
         ours = _our_epoch(method, _sixth_task(steps, batch), stack)
-        with FlopCounterMode(display=False) as counter:
-            ours()
-        (times,) = bench.alternate(ours)
-    least = [counter.get_total_flops() / rate] * len(times)
-    notes = {"MFLOP an image": counter.get_total_flops() / steps / batch / 1e6, "matmul GFLOP/s": rate / 1e9}
-    spreads = Spread.of(times), Spread.of(least), ratios(least, times, 100)
-    yield Row("an epoch of task 6, recipe=fast", "the matmul rate", *spreads, target=None, unit="%", notes=notes)
+        row = share_of_peak(bench, "an epoch of task 6, recipe=fast", ours, steps * batch)
+    yield row

@@ -18,7 +18,7 @@ from safetensors import SafetensorError, safe_open
 from ..errors import FolderError
 from .manifest import SEEN, Change, Private, Version, read_manifest
 from ..system.files import digest, remove_partials, replacing, write, writing
-from ..system.formats import read_json, write_json
+from ..system.formats import read_json, weights_file, write_json
 
 # %% ../../nbs/learner/05_history.ipynb #225dce32
 _LOG, _LEARNED = "history.json", "learned.bin"
@@ -83,7 +83,7 @@ class History:
         return self.model / version.weights if self.present.inside else self._kept(version)
 
     def _kept(self, version: Version) -> Path:
-        return self.folder / f"weights-{version.sha256[:12]}.safetensors"
+        return self.folder / weights_file(version.sha256)
 
     def _make(self) -> None:
         try:
@@ -128,11 +128,11 @@ class History:
         """After a switch to `present`, delete the files that no version needs. `purge` leaves no other version."""
         others = set() if purge else {one.before.sha256[:12] for one in self.changes.values()}
         needed = {f"paths-{name}.json" for name in (*others, present.sha256[:12])}
-        needed |= {f"weights-{name}.safetensors" for name in others - {present.sha256[:12]}}
+        needed |= {*map(weights_file, others - {present.sha256[:12]})}
         with writing(self.folder):
             remove_partials(self.folder)
             files = [self.folder / _LOG, self.folder / _LEARNED] * purge
-            for file in (*files, *self.folder.glob("paths-*.json"), *self.folder.glob("weights-*.safetensors")):
+            for file in (*files, *self.folder.glob("paths-*.json"), *self.folder.glob(weights_file("*"))):
                 if file.name not in needed:
                     file.unlink(missing_ok=True)
         with suppress(OSError):  # it is not empty

@@ -19,7 +19,7 @@ from pydantic import BaseModel, Field
 
 from ..errors import FolderError
 from ..system.files import cache_dir, write
-from ..system.formats import read_json, upgrade
+from ..system.formats import read_json, upgrade, weights_file
 
 if TYPE_CHECKING:  # describing a model needs no torch
     from torch import Tensor
@@ -163,7 +163,7 @@ def for_sharing(manifest: Manifest, tensors: dict[str, "Tensor"]) -> tuple[Versi
     public = manifest.model_dump(include={*Manifest.model_fields})
     public |= _with_places(manifest, {key: f"./{Path(path).name}" for key, path in private.places.items()})
     checksum, hashes = hashlib.sha256(content).hexdigest(), [hashed(name or "") for name in manifest.classes]
-    public |= {"sha256": checksum, "weights": f"weights-{checksum[:12]}.safetensors", "name_hashes": hashes}
+    public |= {"sha256": checksum, "weights": weights_file(checksum), "name_hashes": hashes}
     return Version(**public, lineage=uuid.uuid4().hex[:8]), content, private
 
 # %% ../../nbs/learner/01_manifest.ipynb #b560e47d

@@ -29,7 +29,7 @@ from vitcl.learner.manifest import (
     require_as_saved,
 )
 from ..system.files import contents, digest, locked, unused, write, writing
-from ..system.formats import read_json, upgrade, write_json
+from ..system.formats import read_json, upgrade, weights_file, write_json
 from ..training.cache import forget_features
 
 if TYPE_CHECKING:  # describing a model needs no torch
@@ -53,7 +53,7 @@ def require_writable(folder: Path) -> None:
         return
     first = None if (folder / _PREVIOUS).exists() else _recorded(folder / _NEXT)
     others = [name for name in contents(folder) if not (first and name == first.weights)]
-    if weights := [name for name in others if Path(name).match("weights-*.safetensors")]:
+    if weights := [name for name in others if Path(name).match(weights_file("*"))]:
         raise FolderError(
             f"{folder} is not a model folder: it has {weights[0]}, but no {MANIFEST}. "
             "If that file was lost, restore it. Otherwise choose a new folder for the model."
@@ -76,7 +76,7 @@ def _clean_up(folder: Path) -> None:
 
 def _switch(folder: Path, old: Version | None, new: Version, content: bytes | None) -> None:
     """Make `new` the model in a locked folder. Without `content`, it has the weights of `old`."""
-    free = unused(folder / f"weights-{new.sha256[:12]}.safetensors").name
+    free = unused(folder / weights_file(new.sha256)).name
     new.weights = old.weights if old and old.sha256 == new.sha256 else free
     try:
         if old:

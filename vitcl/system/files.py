@@ -132,9 +132,9 @@ def cache_in(folder: str | Path) -> Iterator[None]:
 def bytes_allowed(variable: str, gigabytes: float) -> int:
     """The limit that an environment `variable` gives in gigabytes, or else the usual number of `gigabytes`."""
     text = os.environ.get(variable) or gigabytes
-    with suppress(ValueError, OverflowError):
+    with suppress(ValueError):
         if float(text) >= 0:
-            return int(float(text) * 1e9)
+            return int(min(float(text), 1e9) * 1e9)  # so that inf is a number too
     raise SettingsError(f"{variable}={text} is not valid: it should be a number of gigabytes, 0 or more.")
 
 
