@@ -41,7 +41,7 @@ def _names(methods: Sequence[str]) -> str:
     wholes = {"every method": list(_schemas()), "every method from scratch": scratch}
     return next((words for words, whole in wholes.items() if list(methods) == whole), ", ".join(methods))
 
-# %% ../../nbs/book/04_settings.ipynb #22197ad3
+# %% ../../nbs/book/04_settings.ipynb #68488f91
 _LIMITS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 
 
@@ -63,7 +63,7 @@ def _accepts(schema: type[Settings], key: str) -> str:
     ]
     return " ".join(f"{words[0].upper()}{words[1:]}." for words in sentences if words)
 
-
+# %% ../../nbs/book/04_settings.ipynb #05ecb579
 @cache
 def _defaults(method: str, scale: str) -> dict[str, Any]:
     return _schemas()[method].resolve({"method": method, "scale": scale, "data": "photos"}).model_dump(mode="json")
@@ -92,7 +92,7 @@ def _changes(key: str) -> list[str]:
     lines = [f"- {words}" + f", for {_names(names)}" * (names != everyone) for words, names in found.items()]
     return ["The recipes change it to", "\n".join(lines)] if lines else []
 
-
+# %% ../../nbs/book/04_settings.ipynb #5c09742e
 def keeping_entries() -> Iterator[str]:
     """The entries of the settings that belong to a saved model, and to no method."""
     for key, field in KeepingSettings.model_fields.items():
