@@ -205,6 +205,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                      'vitcl.book.evidence.Interval.verdict': ( 'book/evidence.html#interval.verdict',
                                                                                'vitcl/book/evidence.py'),
                                      'vitcl.book.evidence.kept_figure': ('book/evidence.html#kept_figure', 'vitcl/book/evidence.py'),
+                                     'vitcl.book.evidence.locality_arms': ('book/evidence.html#locality_arms', 'vitcl/book/evidence.py'),
                                      'vitcl.book.evidence.replicates_needed': ( 'book/evidence.html#replicates_needed',
                                                                                 'vitcl/book/evidence.py')},
             'vitcl.book.executed': { 'vitcl.book.executed.as_page': ('book/executed.html#as_page', 'vitcl/book/executed.py'),
