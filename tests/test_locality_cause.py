@@ -26,9 +26,9 @@ def test_the_penalties_hold_and_push_nonlocality_and_leave_the_first_task_alone(
     assert pushed == pytest.approx(1.12, abs=0.04)
 
 
-@pytest.mark.parametrize(("method", "lacks"), [("finetune", "a teacher"), ("wa", "a backbone with attention")])
+@pytest.mark.parametrize(("method", "lacks"), [("finetune", "a teacher"), ("icarl", "a backbone with attention")])
 def test_a_method_without_a_teacher_or_attention_cannot_hold_its_locality(method, lacks):
-    settings = {"method": method, "classes": 4, "train_per_class": 4, "epochs": 1}
+    settings = {"method": method, "backbone": "resnet32", "classes": 4, "train_per_class": 4, "epochs": 1}
     with pytest.raises(vitcl.SettingsError, match=f"needs {lacks}"):
         vitcl.run(**settings, penalty="vitcl.retention.locality:hold")
 
