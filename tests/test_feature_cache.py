@@ -126,6 +126,12 @@ def test_no_cache_at_all(monkeypatch, tmp_path):
     assert not (tmp_path / "cache").exists()
 
 
+def test_a_cache_without_a_bound(monkeypatch):
+    monkeypatch.setenv("VITCL_CACHE_GB", "inf")
+    assert_right(Counter().rows())
+    assert summarize_cache()[0].images == 400
+
+
 def test_a_cache_that_cannot_be_written(tmp_path, capsys):
     (tmp_path / "cache").write_text("a file")
     assert_right(Counter().rows())

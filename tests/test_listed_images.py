@@ -155,6 +155,19 @@ def test_an_image_that_is_listed_twice_has_to_have_one_label(second):
     assert "1.jpg: owl, wren" in refusal(listing("other", "wren"))
 
 
+def test_a_test_table_cannot_give_a_training_image_another_label():
+    files = {"train.csv": "file,label\n" + lines("{n}.jpg,{bird}"), "test.csv": "file,label\n1.jpg,wren\n"}
+
+    assert "1.jpg: owl, wren" in refusal(tree(FLAT, files))
+
+
+def test_a_reading_with_a_class_for_each_image_is_offered_last():
+    numbered = "garden/1.jpg 1\ngarden/2.jpg 2\nforest/3.jpg 3\nforest/4.jpg 4\n"
+    offered = readings(refusal(tree("garden/{1,2}.jpg forest/{3,4}.jpg", {"train.txt": numbered})))
+
+    assert list(map(counts, offered.values())) == ["forest:2 garden:2", "1:1 2:1 3:1 4:1"]
+
+
 def test_readings_with_equal_counts_are_each_offered():
     files = {
         "a.csv": "file,label\n" + lines("{n}.jpg,{label}"),

@@ -74,7 +74,7 @@ def test_a_workbook_with_a_title_notes_and_a_sheet_for_each_split():
     book.save("album/labels.xlsx")
     assert counts(read("album/labels.xlsx")) == "7:2 NA:1 | 7:1"
 
-    book["Train"].append(("café/3.png", "#DIV/0!"))
+    book["Train"]["B4"] = "#DIV/0!"
     book.save("album/labels.xlsx")
     assert "missing values" in refusal("album/labels.xlsx")
     assert "Excel workbook" in refusal(table("text", name="a.xlsx")) and ".xlsx" in refusal(table("", name="a.xls"))

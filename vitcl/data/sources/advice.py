@@ -46,12 +46,11 @@ def advised(read: Reader, settings: ReadingSettings) -> Source:
     try:
         return read(settings)
     except Unclear as unclear:
-        readings: dict[object, str] = {}
+        readings: dict[object, tuple[bool, str]] = {}
         for option, source in _tried(read, settings, unclear, {}):
             if (train := source.train) and (not source.test or {*train.present} & {*source.test.present}):
                 same = train.classes, train.labels.tobytes(), *map(train.name, range(len(train)))
-                readings.setdefault(same, _line(option, source))
-        heading = ["To go on, add the settings of one of these readings:"] * bool(readings)
-        raise DataError(
-            "\n".join(map(printable, [*unclear.args[0].split("\n"), *heading, *readings.values()]))
-        ) from None
+                readings.setdefault(same, (len(train.present) in (1, len(train)), _line(option, source)))
+        lines = [line for _, line in sorted(readings.values(), key=lambda reading: reading[0])]
+        heading = ["To go on, add the settings of one of these readings:"] * bool(lines)
+        raise DataError("\n".join(map(printable, [*unclear.args[0].split("\n"), *heading, *lines]))) from None

@@ -129,29 +129,37 @@ def _is_a_list(sheet: Sheet) -> bool:
     return bool(sheet.split) and not (sheet.split in sheet.file.parent.parts and plain_split(sheet.split) == "train")
 
 # %% ../../../nbs/data/sources/08_sheets.ipynb #a72baf90
-def _require_one_version(labelled: dict[Path, list[Row]], settings: ReadingSettings) -> None:
-    """Raise if an image is in two versions, or has two labels. `labelled` has each file's training rows."""
-    version = {file: file.parent / without_split(file.stem) for file in labelled}
-    files, labels = defaultdict[Path, set[Path]](set), defaultdict[Path, set[str]](set)
-    for file, row in ((file, row) for file, rows in labelled.items() for row in rows):
-        if isinstance(row.picture, Path) and row.label:
-            files[row.picture].add(file)
-            labels[row.picture].add(row.label)
-    shared = {frozenset(map(version.get, some_files)) for some_files in {*map(frozenset, files.values())}}
-    rivals = {
-        ours: [
-            file for file in version if version[file] != ours and any({ours, version[file]} <= one for one in shared)
-        ]
-        for ours in version.values()
-    }
-    if options := [settings._excluding(file.name for file in others) for others in rivals.values() if others][:6]:
-        contested = (file for file in version if labelled[file] and rivals[version[file]])
+def _labelled_files(tables: dict[Path, list[Row]]) -> list[tuple[Path, Path, str]]:
+    """The table, the image and the label of each row that gives a file a label."""
+    rows = ((file, *row[:2]) for file in tables for row in tables[file])
+    return [(file, image, label) for file, image, label in rows if isinstance(image, Path) and label]
+
+
+def _require_one_version(trained: dict[Path, list[Row]], settings: ReadingSettings) -> None:
+    """Raise if an image is in two versions. `trained` has each table's training rows."""
+    version = {file: file.parent / without_split(file.stem) for file in trained}
+    holders, rivals = defaultdict[Path, set[Path]](set), defaultdict[Path, set[Path]](set)
+    for file, image, _ in _labelled_files(trained):
+        holders[image].add(version[file])
+    for shared in holders.values():
+        for ours in shared:
+            rivals[ours] |= shared - {ours}
+    if contested := [file for file in trained if trained[file] and rivals[version[file]]]:
+        kept = list(dict.fromkeys(version[file] for file in contested))[:6]
+        options = [settings._excluding(file.name for file in trained if version[file] in rivals[one]) for one in kept]
         raise Unclear(f"Several tables label the same images: {some(contested, 6)}.", options)
-    if twice := [image for image, its in labels.items() if len(its) > 1 and len({*map(essence, its)}) > 1]:
-        tables = sorted({file.name for image in twice for file in files[image]})
-        lines = abridged([f"{image}: {some(sorted(labels[image]), 4)}" for image in twice])
-        problem = "\n  ".join([f"An image can have only one label, and these have several in {some(tables)}:", *lines])
-        raise Unclear(problem, [settings._excluding([name]) for name in tables if len(tables) > 1])
+
+
+def _require_one_label(tables: dict[Path, list[Row]], settings: ReadingSettings) -> None:
+    """Raise if an image has two labels, in whichever splits."""
+    labels, listed = defaultdict[Path, set[str]](set), _labelled_files(tables)
+    for _, image, label in listed:
+        labels[image].add(label)
+    if twice := {image: its for image, its in labels.items() if len(its) > 1 and len({*map(essence, its)}) > 1}:
+        names = sorted({file.name for file, image, _ in listed if image in twice})
+        lines = abridged([f"{image}: {some(sorted(its), 4)}" for image, its in twice.items()])
+        problem = "\n  ".join([f"An image can have only one label, and these have several in {some(names)}:", *lines])
+        raise Unclear(problem, [settings._excluding([name]) for name in names if len(names) > 1])
 
 
 def _require_sense(columns: Columns, rows: Sequence[Row], trained: Sequence[Row]) -> None:
@@ -177,7 +185,8 @@ def read_sheets(
         else [choose_columns(s, settings, locator) for s in sheets]
     )
     chosen = [one if labels else replace(one, labels=[]) for one in chosen]
-    table, labelled = Table("", used={"image_column", "split_column"} if sheets else set()), dict[Path, list[Row]]()
+    table = Table("", used={"image_column", "split_column"} if sheets else set())
+    labelled, trained = defaultdict[Path, list[Row]](list), defaultdict[Path, list[Row]](list)
     lists: list[str] = []  # the files without labels that hold images out
     for columns in (one for one in chosen if one.labels or one.split or _is_a_list(one.sheet)):
         sheet, rows = columns.sheet, rows_of(columns, settings, locator)
@@ -185,16 +194,17 @@ def read_sheets(
         if not columns.labels:
             lists += [sheet.file.name] * any(split_of(row.split, settings.test_split) != "train" for row in rows)
             continue
-        _require_sense(
-            columns, rows, trained := [row for row in rows if split_of(row.split, settings.test_split) == "train"]
-        )
-        labelled.setdefault(sheet.file, []).extend(trained)
+        to_learn = [row for row in rows if split_of(row.split, settings.test_split) == "train"]
+        _require_sense(columns, rows, to_learn)
+        labelled[sheet.file] += rows
+        trained[sheet.file] += to_learn
         table.rows += rows
         if listed := sheet.classes.get(columns.labels[0]):
             table.classes, table.declared = table.classes + listed, True
         elif sheet.embedded:
             table.classes += sorted({row.label for row in rows if row.label}, key=natural)
-    _require_one_version(labelled, settings)
+    _require_one_version(trained, settings)
+    _require_one_label(labelled, settings)
     table.layout = f", split by {some(dict.fromkeys(lists), 3)}" * bool(lists)
     if first := next((one for one in chosen if one.labels), None):
         files = some(dict.fromkeys(one.sheet.file.name for one in chosen if one.labels), 3)
