@@ -14,26 +14,29 @@ from torch import Tensor, nn
 from ..data.augmentation import Batch
 from ..errors import SettingsError
 from ..layers.encoding import nonlocality
-from ..layers.maps import Unreadable, attention_maps
+from ..layers.maps import Unreadable, attention_layers, attention_maps
 from .distillation import Teacher
 from ..system.devices import evaluating
 
 # %% ../../nbs/retention/06_locality.ipynb #29f47d95
 def _reach(network: nn.Module, inputs: Tensor) -> Tensor:
     """The nonlocality of each layer, with its gradient."""
-    try:
-        with evaluating(network), torch.enable_grad(), attention_maps(network) as maps:
-            network(inputs)
-    except Unreadable as error:
-        raise SettingsError("This penalty needs a backbone with attention, such as convit.") from error
+    with evaluating(network), torch.enable_grad(), attention_maps(network) as maps:
+        network(inputs)
     return torch.stack([nonlocality(layer).mean() for layer in maps])
 
 
 def _towards(growth: float, method: Any, batch: Batch) -> Tensor | None:
     if not isinstance(teacher := getattr(method, "teacher", False), Teacher | None):
         raise SettingsError(f"This penalty needs a teacher, which icarl and dytox have, and {method.name} has not.")
-    now = _reach(method.network, few := batch.inputs[:4])  # in the first task too, to refuse a backbone early
-    return (now / _reach(teacher.network, few) - growth).square().sum() if teacher else None
+    try:
+        attention_layers(method.network)  # in the first task too, so that no training is wasted
+    except Unreadable as error:
+        raise SettingsError("This penalty needs a backbone with attention, such as convit.") from error
+    if teacher is None:
+        return None
+    few = batch.inputs[:4]
+    return (_reach(method.network, few) / _reach(teacher.network, few) - growth).square().sum()
 
 
 def hold(method: Any, batch: Batch) -> Tensor | None:
