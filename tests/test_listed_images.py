@@ -187,3 +187,23 @@ def test_a_list_with_one_image_of_each_class_is_not_passed_over_for_the_folders(
     labels = "".join(f"{'garden' if n < 4 else 'forest'}/{n}.jpg bird-{'abcdef'[n - 1]}\n" for n in ALL)
 
     assert "disagree with train.txt" in refusal(tree(PLACES, {"train.txt": labels}))
+
+
+@pytest.mark.parametrize(
+    ("folders", "given", "merged"),
+    [
+        ("train/{owl,wren}/{1,2}.jpg test/{Owl,wren}/3.jpg", {}, "owl:2 wren:2 | owl:1 wren:1"),
+        ("north/{owl,wren}/{1,2}.jpg south/{Owl,wren}/3.jpg", {"levels": "any/class"}, "owl:3 wren:3"),
+    ],
+)
+def test_folders_that_spell_a_class_differently_in_different_places_are_asked_about(folders, given, merged):
+    offered = readings(refusal(tree(folders), **given), **given)
+
+    assert counts(offered["labels=merge"]) == merged
+
+
+def test_a_short_test_list_without_a_header_has_the_columns_of_the_training_list():
+    lists = {"train.lst": lines("{n}\t{bird}\t{n}.jpg", (1, 2, 3, 4, 5))}
+    lists["val.lst"] = lines("{n}\t{bird}\t{n}.jpg", (6,))
+
+    assert counts(read(tree(FLAT, lists))) == "owl:3 wren:2 | wren:1"

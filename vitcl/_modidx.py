@@ -814,6 +814,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                      'vitcl/data/sources/source.py'),
                                            'vitcl.data.sources.source._is_a_list': ( 'data/sources/source.html#_is_a_list',
                                                                                      'vitcl/data/sources/source.py'),
+                                           'vitcl.data.sources.source._side_by_side': ( 'data/sources/source.html#_side_by_side',
+                                                                                        'vitcl/data/sources/source.py'),
                                            'vitcl.data.sources.source._splits_in_names': ( 'data/sources/source.html#_splits_in_names',
                                                                                            'vitcl/data/sources/source.py'),
                                            'vitcl.data.sources.source._tag_lists': ( 'data/sources/source.html#_tag_lists',

@@ -112,7 +112,8 @@ def _labelled(sheets: Sequence[Sheet], settings: ReadingSettings, locator: Locat
     ):
         first = next((one for one in chosen if one.labels), None)
         columns = choose_columns(sheet, settings, locator)
-        if first and sheet.split and "1" not in sheet.names and len(first.labels) == 1:
+        alike = first and (sheet.names, columns.image) == (first.sheet.names, first.image)
+        if first and sheet.split and ("1" not in sheet.names or alike) and len(first.labels) == 1:
             columns = replace(columns, labels=[name] if (name := sheet.named(first.labels)) else columns.labels)
         elif first and first.sheet.split and not sheet.split:
             columns = replace(columns, labels=[])

@@ -127,6 +127,16 @@ def settle_twins(twins: Sequence[Sequence[str]], choice: str, refuse: bool) -> t
     return {}, [f"{alike} They count as different classes; labels=merge would join them."]
 
 
+def _side_by_side(rows: Sequence[Row], twins: Sequence[Sequence[str]]) -> bool:
+    """Whether each family of twins has its folders in one parent. Labels that name no folder count as being so."""
+    parents = {label: set[str]() for family in twins for label in family}
+    for picture, label, _ in rows:
+        if label in parents:
+            parts = [unicodedata.normalize("NFC", part) for part in picture.parts] if isinstance(picture, Path) else []
+            parents[label].add("/".join(["", *parts]).rpartition(f"/{label}/")[0])
+    return all(set.intersection(*(parents[label] for label in family)) for family in twins)
+
+
 def check_labels(table: Table, choice: str, known: Sequence[str] = ()) -> tuple[dict[str, str], list[str]]:
     """The labels to rename, and notes on those that look like typos. `choice` is the `labels` setting."""
     counts = Counter(row.label for row in table.rows if row.label is not None)
@@ -145,7 +155,7 @@ def check_labels(table: Table, choice: str, known: Sequence[str] = ()) -> tuple[
         notes.append(f"These labels look like missing values or lists, not classes: {some(map(repr, odd))}.")
         if table.typed:
             raise Unclear(f"{notes[0]} Give each image one label.", [{"labels": "verbatim"}])
-    renamed, more = settle_twins(twins, choice, refuse=table.typed)
+    renamed, more = settle_twins(twins, choice, refuse=table.typed or not _side_by_side(table.rows, twins))
     return {label: name for label, name in renamed.items() if label not in old}, notes + more
 
 # %% ../../../nbs/data/sources/03_source.ipynb #9ae7e955
