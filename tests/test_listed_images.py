@@ -207,3 +207,29 @@ def test_a_short_test_list_without_a_header_has_the_columns_of_the_training_list
     lists["val.lst"] = lines("{n}\t{bird}\t{n}.jpg", (6,))
 
     assert counts(read(tree(FLAT, lists))) == "owl:3 wren:2 | wren:1"
+
+
+@pytest.mark.parametrize(("tested", "strange"), [((1, 2), "2"), ((-1, -1), "-1"), (("owl", "wren"), "owl, wren")])
+def test_splits_that_name_their_classes_in_two_ways_are_refused(tested, strange):
+    files = {"train.csv": "file,label\n" + lines("{n}.jpg,{label}", TRAIN)}
+    files["test.csv"] = "file,label\n5.jpg,{}\n6.jpg,{}\n".format(*tested)
+
+    assert f"only the test images {strange}." in refusal(tree(FLAT, files))
+    assert len(read(labels="verbatim").test) == 2
+
+
+@pytest.mark.parametrize(
+    ("tested", "known"), [("owl", ()), ("{owl,wren,stranger}", ()), ("{robin,tit}", ("robin", "tit"))]
+)
+def test_test_images_may_have_fewer_classes_or_more_or_those_of_earlier_lessons(tested, known):
+    assert counts(read(tree(f"train/{{owl,wren}}/{{1,2}}.jpg test/{tested}/3.jpg"), known)).startswith(
+        "owl:2 wren:2 | "
+    )
+
+
+def test_a_dash_is_no_label_unless_it_is_the_opposite_of_a_plus():
+    def table(other):
+        return {"labels.csv": "file,label\n" + lines("{n}.jpg,{bird}").replace("owl", "-").replace("wren", other)}
+
+    assert "missing values" in refusal(tree(FLAT, table("wren"), "birds"))
+    assert counts(read(tree(FLAT, table("+"), "tests"))) == "+:3 -:3"

@@ -105,6 +105,11 @@ def _is_a_list(label: str, essences: set[str]) -> bool:
     return joined or bool(re.fullmatch(r"\[.*\]|\(.*,.*\)|\{.*\}", label))
 
 # %% ../../../nbs/data/sources/03_source.ipynb #8468ac4b
+def _is_no_class(label: str, essences: set[str]) -> bool:
+    dash = not label.strip("-–—") and "+" not in essences
+    return dash or bool(_NOT_A_LABEL.fullmatch(label)) or _is_a_list(label, essences)
+
+
 def _tag_lists(labels: Sequence[str]) -> list[str]:
     """The labels that add words to another one, if there are more labels than words to make them of."""
     bags = {frozenset(label.split()): label for label in labels}
@@ -149,9 +154,7 @@ def check_labels(table: Table, choice: str, known: Sequence[str] = ()) -> tuple[
     twins = [family for family in families.values() if len(family) > 1 and not old.issuperset(family)]
 
     notes, new = [], [label for label in counts if label not in old]
-    if odd := [label for label in new if _NOT_A_LABEL.fullmatch(label) or _is_a_list(label, essences)] or _tag_lists(
-        new
-    ):
+    if odd := [label for label in new if _is_no_class(label, essences)] or _tag_lists(new):
         notes.append(f"These labels look like missing values or lists, not classes: {some(map(repr, odd))}.")
         if table.typed:
             raise Unclear(f"{notes[0]} Give each image one label.", [{"labels": "verbatim"}])
@@ -200,6 +203,17 @@ def _image_set(rows: Sequence[Row], order: Sequence[str], declared: bool) -> Ima
     return ImageSet([row.picture for row in rows], labels, tuple(position))
 
 
+def _require_one_naming(trained: set[str], tested: set[str], known: Sequence[str], layout: str) -> None:
+    strange, untested = tested.difference(trained, known), trained - tested
+    if strange and untested and (strange == tested or len(strange) == len(untested)):
+        ours, theirs = (some(sorted(names, key=natural)) for names in (untested, strange))
+        raise DataError(
+            f"The training and test images seem to name their classes differently ({layout}). Only the training images "
+            f"have {ours}, and only the test images {theirs}.\nGive them the same names, or leave a folder or table "
+            "out with exclude. If the classes do differ, add labels=verbatim."
+        )
+
+
 def check_table(table: Table, name: str, settings: ReadingSettings, known: Sequence[str] = ()) -> Source:
     """The source that `table` describes. `known` are the classes that a model has."""
     renamed, notes = check_labels(table, settings.labels, known)
@@ -215,12 +229,11 @@ def check_table(table: Table, name: str, settings: ReadingSettings, known: Seque
     if not any(splits.values()):
         raise DataError(f"Found no {'labelled ' if table.rows else ''}images in {name}, read as {table.layout}.")
 
-    trained, tested = (
-        {str(row.label).isdecimal() for row in splits[one]} for one in ("train", "test" if splits["test"] else "val")
-    )
-    if trained == {False} and tested == {True} and not any(map(str.isdecimal, known)):
-        problem = "The training images' classes have names, but the test images' have only numbers"
-        raise DataError(f"{problem} ({table.layout}). Write the names in that table, or leave it out with exclude.")
+    if settings.labels != "verbatim":
+        trained, tested = (
+            {str(row.label) for row in rows} for rows in (splits["train"], splits["test"] or splits["val"])
+        )
+        _require_one_naming(trained, tested, known, table.layout)
     order = list(dict.fromkeys(renamed.get(label, label) for label in table.classes))
     train, validation, test = (_image_set(rows, order, table.declared) for rows in splits.values())
     return Source(
