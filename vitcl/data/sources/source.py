@@ -230,10 +230,8 @@ def check_table(table: Table, name: str, settings: ReadingSettings, known: Seque
         raise DataError(f"Found no {'labelled ' if table.rows else ''}images in {name}, read as {table.layout}.")
 
     if settings.labels != "verbatim":
-        trained, tested = (
-            {str(row.label) for row in rows} for rows in (splits["train"], splits["test"] or splits["val"])
-        )
-        _require_one_naming(trained, tested, known, table.layout)
+        classes = {split: {str(row.label) for row in rows} for split, rows in splits.items()}
+        _require_one_naming(classes["train"], classes["test"] or classes["val"], known, table.layout)
     order = list(dict.fromkeys(renamed.get(label, label) for label in table.classes))
     train, validation, test = (_image_set(rows, order, table.declared) for rows in splits.values())
     return Source(
