@@ -233,3 +233,19 @@ def test_a_dash_is_no_label_unless_it_is_the_opposite_of_a_plus():
 
     assert "missing values" in refusal(tree(FLAT, table("wren"), "birds"))
     assert counts(read(tree(FLAT, table("+"), "tests"))) == "+:3 -:3"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("labels_by_date.txt", lines("{n}.jpg {bird}")),
+        ("open_source_birds.csv", "file,label\n" + lines("{n}.jpg,{bird}")),
+        ("birds.ndjson", lines('{{"file": "{n}.jpg", "label": "{bird}"}}')),
+        *((f"birds.{suffix}", lines("{n}.jpg\t{bird}")) for suffix in ("tab", "dat")),
+        *(("birds.txt", lines("{n}.jpg" + mark + "{bird}")) for mark in (": ", " = ", " - ", " -> ")),
+    ],
+)
+def test_labels_are_not_passed_over_for_how_their_file_is_named_or_punctuated(name, content):
+    offered = readings(refusal(tree(PLACES, {name: content})))
+
+    assert counts(next(iter(offered.values()))) == WHOLE

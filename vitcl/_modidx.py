@@ -883,6 +883,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                               'vitcl/data/sources/table_files.py'),
                                                 'vitcl.data.sources.table_files._candidates': ( 'data/sources/table_files.html#_candidates',
                                                                                                 'vitcl/data/sources/table_files.py'),
+                                                'vitcl.data.sources.table_files._is_credits': ( 'data/sources/table_files.html#_is_credits',
+                                                                                                'vitcl/data/sources/table_files.py'),
                                                 'vitcl.data.sources.table_files._joined': ( 'data/sources/table_files.html#_joined',
                                                                                             'vitcl/data/sources/table_files.py'),
                                                 'vitcl.data.sources.table_files._lacks_images': ( 'data/sources/table_files.html#_lacks_images',

@@ -67,7 +67,8 @@ def _text(file: Path) -> str:
         raise DataError(f"{file} is not UTF-8 text. Save it again as 'CSV UTF-8'.") from None
 
 
-_PATH_FIRST = re.compile(rf"(?i)(?![\da-f-]+(?: +\d+)* +\S+$)(.+?(?:{'|'.join(map(re.escape, SUFFIXES))}))(?: +(.+))?")
+_IMAGE_PATH = rf".+?(?:{'|'.join(map(re.escape, SUFFIXES))})"
+_PATH_FIRST = re.compile(rf"(?i)(?![\da-f-]+(?: +\d+)* +\S+$)({_IMAGE_PATH})(?:(?: *(?::|=>?|-+>?))? +(.+))?")
 
 
 def _spaced(lines: Sequence[str], locator: Locator) -> Iterator[list[str]]:
@@ -195,5 +196,5 @@ def _read_json(file: Path, locator: Locator) -> list[Sheet]:
     return sheets
 
 
-SPREADSHEETS = dict.fromkeys((".csv", ".tsv", ".txt", ".lst", ".list", ".flist", ""), _read_text)
-SPREADSHEETS |= {".xlsx": _read_workbook, ".json": _read_json, ".jsonl": _read_json}
+SPREADSHEETS = dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".dat", ".lst", ".list", ".flist", ""), _read_text)
+SPREADSHEETS |= dict.fromkeys((".json", ".jsonl", ".ndjson"), _read_json) | {".xlsx": _read_workbook}

@@ -21,7 +21,7 @@ from ...errors import DataError, some
 # %% ../../../nbs/data/sources/12_table_files.ipynb #6404c7ab
 COLUMNAR = (".parquet", ".arrow")
 _UNREAD = (".xls", ".ods", ".numbers", ".mat", ".xml", ".yaml", ".yml", ".manifest")
-_CREDITS = {*NOT_LABELS, "submission"} - {"text", "model", "at"}
+_CREDITS = NOT_LABELS - {"text", "model", "at"}
 TABLE_SUFFIXES = (*SPREADSHEETS, *COLUMNAR, *_UNREAD)
 
 
@@ -76,18 +76,20 @@ def _by_split(sheet: Sheet) -> list[Sheet]:
     return [replace(sheet, names=[name], cells=sheet.filled, split=name, lines=()) for name in sheet.plain]
 
 
+def _is_credits(file: Path) -> bool:
+    if _CREDITS.isdisjoint(words(file.stem)):
+        return False
+    with file.open("rb") as opened:
+        return not re.search("(?i)label|class", file.stem + opened.readline(1000).decode("latin-1"))
+
+
 def _candidates(folder: Folder, stems: set[str], locator: Locator) -> Iterator[Path]:
     for file in folder.others:
-        aside = (
-            file.name[0] in ".~" or re.match(r"cache-.*\.arrow", file.name) or {file.stem, Path(file.stem).stem} & stems
-        )
-        wanted = (
-            file.suffix.lower() in TABLE_SUFFIXES
-            and file.is_file()
-            and not aside
-            and _CREDITS.isdisjoint(words(file.stem))
-        )
-        if wanted and (file.suffix not in (".txt", "") or file.stat().st_size < 2e6 or _names_images(file, locator, 1)):
+        aside = re.match(r"(?i)[.~]|cache-.*\.arrow|.*submission", file.name)
+        if aside or {file.stem, Path(file.stem).stem} & stems or file.suffix.lower() not in TABLE_SUFFIXES:
+            continue
+        wanted, vague = file.is_file() and not _is_credits(file), file.suffix in (".txt", ".dat", "")
+        if wanted and (not vague or file.stat().st_size < 2e6 or _names_images(file, locator, 1)):
             yield file
 
 
