@@ -249,3 +249,16 @@ def test_labels_are_not_passed_over_for_how_their_file_is_named_or_punctuated(na
     offered = readings(refusal(tree(PLACES, {name: content})))
 
     assert counts(next(iter(offered.values()))) == WHOLE
+
+
+def test_advice_keeps_a_test_split_that_another_reading_would_throw_away():
+    offered = readings(refusal(tree("entrainement/{owl,wren}/{1,2}.jpg test/{owl,wren}/3.jpg")))
+
+    assert counts(next(iter(offered.values()))) == SPLIT
+
+
+def test_a_bin_inside_a_class_is_not_learned():
+    data = tree(f"{BIRDS} owl/Trash/7.jpg wren/deleted/8.jpg")
+
+    assert counts(read(data)) == WHOLE
+    assert counts(read(data, levels="class")) == counts(read(data, folders_are_classes=True)) == "owl:4 wren:4"

@@ -6,6 +6,7 @@
 __all__ = ['Reader', 'advised']
 
 # %% ../../../nbs/data/sources/13_advice.ipynb #68a44b58
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from shlex import quote
 
@@ -33,8 +34,12 @@ def _tried(
             continue
 
 
+def _held_out(source: Source) -> int:
+    return len(source.test or ()) + len(source.validation or ())
+
+
 def _line(option: dict[str, str], source: Source) -> str:
-    train, held = source.train, len(source.test or ()) + len(source.validation or ())
+    train, held = source.train, _held_out(source)
     classes = some((f"{name}: {count:,}" for name, count in zip(train.classes, train.counts, strict=True) if count), 4)
     words = " ".join(f"{key}={quote(value)}" for key, value in option.items())
     sizes = f"{len(train):,} to learn, {held:,} held out"
@@ -46,11 +51,13 @@ def advised(read: Reader, settings: ReadingSettings) -> Source:
     try:
         return read(settings)
     except Unclear as unclear:
-        readings: dict[object, tuple[bool, str]] = {}
+        readings = defaultdict[object, list[tuple[dict[str, str], Source]]](list)
         for option, source in _tried(read, settings, unclear, {}):
             if (train := source.train) and (not source.test or {*train.present} & {*source.test.present}):
                 same = train.classes, train.labels.tobytes(), *map(train.name, range(len(train)))
-                readings.setdefault(same, (len(train.present) in (1, len(train)), _line(option, source)))
-        lines = [line for _, line in sorted(readings.values(), key=lambda reading: reading[0])]
+                readings[same].append((option, source))
+        best = [max(alike, key=lambda reading: _held_out(reading[1])) for alike in readings.values()]
+        best.sort(key=lambda reading: len(reading[1].train.present) in (1, len(reading[1].train)))
+        lines = [_line(*reading) for reading in best]
         heading = ["To go on, add the settings of one of these readings:"] * bool(lines)
         raise DataError("\n".join(map(printable, [*unclear.args[0].split("\n"), *heading, *lines]))) from None

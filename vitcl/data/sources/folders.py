@@ -128,6 +128,8 @@ def read_folders(root: Folder, layout: Layout, settings: ReadingSettings, known:
         )
         kinds = {kind_of(name) for name in names if name not in known and not settings.folders_are_classes}
         kinds -= {"by-product"} if kind_of(label) == "by-product" and not rule else set()  # which is asked about
+        below = names[roles.index("class") + 1 :] if "class" in roles and not settings.levels else []
+        kinds |= {"no label"} if "doubtful" in kinds & {*map(kind_of, below)} else set()
         for image in folder.loose:
             mask = re.fullmatch(r"(.+)[._-](mask|seg|segmentation|gt)(_\d+)?", image.stem)
             found = {*kinds, *roles, *(["by-product"] if mask and mask[1] in stems else [])}

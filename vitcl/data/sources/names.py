@@ -75,7 +75,7 @@ _KINDS = {
     "no label": """unlabeled unlabelled nolabel nolabels notlabeled notlabelled untagged unsorted unassigned
         unannotated uncategorized uncategorised unclassified tolabel tosort noclass needslabel needslabels""",
     "doubtful": """trash unknown todo delete deleted deleteditems deletedfiles todelete recentlydeleted
-        recyclebin bin papierkorb corbeille papelera cestino discarded duplicates""",
+        recyclebin bin papierkorb corbeille papelera cestino discarded duplicates unsure toreview needsreview""",
     "container": "data dataset datasets photos pictures pics raw all files archive download downloads",
     "occasion": " ".join((*calendar.month_name, *calendar.month_abbr, *calendar.day_name, "dcim")).lower(),
 }
