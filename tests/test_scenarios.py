@@ -74,7 +74,7 @@ def test_validation_comes_out_of_the_training_data_and_replaces_the_test_set():
 def test_a_class_missing_from_test_is_reported_and_shifts_no_label(tmp_path):
     write_classes(tmp_path / "birds/train", ["heron", "owl", "robin", "wren"])
     write_classes(tmp_path / "birds/test", ["owl", "robin", "wren", "dodo"], size=(9, 9))
-    found = scenario(data="birds")
+    found = scenario(data="birds", labels="verbatim")
     assert [found.test.classes[label] for label in found.test.labels] == [p.parent.name for p in found.test.pictures]
     assert "dodo" in found.notes[0] and "heron" in found.notes[1]
 
