@@ -109,7 +109,8 @@ class World:
     def brief(self, given, runs=None):
         """Settings to append to `given`: those that it leaves open, and that at least one of its `runs` uses."""
         runs = [resolve_run(run, drop_unused=True).settings.in_effect() for run in runs or [given]]
-        wanted = BRIEF | ({"classes": 20} if any("data_dir" in run for run in runs) else {})
+        two_tasks = sum(map(int, re.findall(r"\d+", str(given.get("split", "")))))
+        wanted = BRIEF | ({"classes": max(20, two_tasks)} if any("data_dir" in run for run in runs) else {})
         wanted |= {"data_dir": str(self.data / ("imagenet" if runs[0]["data"] == "imagenet100" else "cifar"))}
         if not any(isinstance(run.get("lpa_layers"), int) for run in runs):
             wanted |= {"depth": 1}
@@ -235,8 +236,9 @@ class World:
     def papermill(self, notebook, output, parameters):
         if Path(notebook).name == "run.ipynb":
             settings = {key: value for key, value in parameters.items() if key != "out"}
-            execute_without_drawing(notebook, output, parameters | self.brief(settings))
-            finished_run(parameters["out"], settings)
+            out = parameters.get("out", Path(output).stem)
+            execute_without_drawing(notebook, output, settings | self.brief(settings) | {"out": out})
+            finished_run(out, settings)
         else:
             execute_without_drawing(notebook, output, parameters)
 
