@@ -1,6 +1,8 @@
 """A file that says something of the images is read, or refused by name. It is never passed over."""
 
+import gzip
 import json
+from pathlib import Path
 
 import pytest
 from trees import counts, following, read, readings, refusal, tree
@@ -262,3 +264,49 @@ def test_a_bin_inside_a_class_is_not_learned():
 
     assert counts(read(data)) == WHOLE
     assert counts(read(data, levels="class")) == counts(read(data, folders_are_classes=True)) == "owl:4 wren:4"
+
+
+def test_a_class_that_was_dropped_into_another_is_asked_about():
+    offered = readings(refusal(data := tree(f"{BIRDS} owl/wren/{{7,8}}.jpg")))
+
+    assert counts(offered["exclude=owl/wren"]) == WHOLE
+    assert counts(read(data, folders_are_classes=True)) == "owl:5 wren:3"
+
+
+def test_numbered_folders_inside_numbered_classes_are_not_asked_about():
+    assert counts(read(tree("{1,2}/{a,b}.jpg 1/2/c.jpg"))) == "1:3 2:2"
+
+
+def test_the_pictures_of_tools_are_no_class():
+    data = tree(f"{BIRDS} env/lib/icons/7.png wandb/run-1/media/8.png", {"env/pyvenv.cfg": "home = /usr/bin"})
+
+    assert counts(read(data)) == WHOLE
+
+
+@pytest.mark.parametrize("mark", [".", ","])
+def test_measurements_are_not_learned_as_classes(mark):
+    data = tree(FLAT, {"birds.csv": "file;target;bird\n" + lines("{n}.jpg;{n}" + mark + "25;{bird}")})
+
+    assert "measurements in 'target'" in refusal(data)
+    assert counts(readings(refusal(data))["label_column=bird"]) == WHOLE
+
+
+def test_a_few_fractions_are_classes():
+    data = tree(FLAT, {"stars.csv": "file,label\n" + lines("{n}.jpg,{label}.5")})
+
+    assert counts(read(data)) == "0.5:3 1.5:3"
+
+
+def test_a_compressed_table_is_not_passed_over_until_it_is_unpacked():
+    table = "file,label\n" + lines("{n}.jpg,{bird}")
+    data = tree(PLACES, {"labels.csv.gz": gzip.compress(table.encode())})
+    assert "labels.csv.gz is a compressed table" in refusal(data)
+
+    Path(data, "labels.csv").write_text(table)
+    assert counts(readings(refusal(data))["label_column=label"]) == WHOLE
+
+
+def test_a_column_of_predictions_is_not_called_a_split():
+    data = tree(FLAT, {"birds.csv": "file,label,prediction\n" + lines("{n}.jpg,{bird},owl")})
+
+    assert "prediction" not in "".join(read(data).notes)

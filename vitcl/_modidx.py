@@ -636,6 +636,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                     'vitcl/data/sources/folders.py'),
                                             'vitcl.data.sources.folders._is_odd': ( 'data/sources/folders.html#_is_odd',
                                                                                     'vitcl/data/sources/folders.py'),
+                                            'vitcl.data.sources.folders._misplaced': ( 'data/sources/folders.html#_misplaced',
+                                                                                       'vitcl/data/sources/folders.py'),
                                             'vitcl.data.sources.folders._named_below': ( 'data/sources/folders.html#_named_below',
                                                                                          'vitcl/data/sources/folders.py'),
                                             'vitcl.data.sources.folders._names': ( 'data/sources/folders.html#_names',

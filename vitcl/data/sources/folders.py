@@ -168,7 +168,7 @@ def usual_levels(layout: Layout) -> str:
     """The value of `levels` that states a layout."""
     return "/".join(_usual(layout)).removesuffix("/any")
 
-# %% ../../../nbs/data/sources/05_folders.ipynb #b2de37ef
+# %% ../../../nbs/data/sources/05_folders.ipynb #6fbb87d6
 def _named_below(folder: Folder) -> set[str]:
     """The names at the first level below `folder` that has several, if they could be classes or unknown splits."""
     if not _nested(folder):
@@ -177,6 +177,14 @@ def _named_below(folder: Folder) -> set[str]:
     if len(names) > 1 and not all(split_in(name)[0] for name in names):
         return names
     return max(map(_named_below, folder.folders), key=len)
+
+
+def _misplaced(layout: Layout) -> list[str]:
+    """The folders that lie directly in one class, and have the name of another. Numbers may repeat by chance."""
+    classes = [each for each, roles in layout.items() if roles[-1:] == ("class",)]
+    names = {each.name for each in classes if words(each.name) and not kind_of(each.name)}
+    inner = ((each.name, one.name) for each in classes for one in each.folders if layout[one][-1] == "any")
+    return sorted({f"{outer}/{name}" for outer, name in inner if name in names and name != outer})
 
 
 def _is_odd(folder: Folder, beside: set[str]) -> bool:
@@ -220,6 +228,9 @@ def doubt(
     elif 5 * sum(len(each.images) for each in groups) > len(table.rows):
         shown = some((f"{each.name}/{min(below)}" for each, below in groups.items()), 3)
         problem = f"Named folders lie below the ones that would be the classes, as in {shown}."
+    elif not settings.levels and (misplaced := _misplaced(layout)):
+        problem = f"These folders lie in one class and are named after another: {some(misplaced)}."
+        options = [settings._excluding(misplaced), *options]
     else:
         return None
     stems = [image.stem for image in root.images if not groups]

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['picture_in', 'rows_of', 'read_sheets', 'labelled_by']
 
-# %% ../../../nbs/data/sources/08_sheets.ipynb #63b9c56d
+# %% ../../../nbs/data/sources/08_sheets.ipynb #b7735a6b
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -129,7 +130,7 @@ def _is_a_list(sheet: Sheet) -> bool:
     """Whether a sheet says more of its images' split than the folder that it lies in does."""
     return bool(sheet.split) and not (sheet.split in sheet.file.parent.parts and plain_split(sheet.split) == "train")
 
-# %% ../../../nbs/data/sources/08_sheets.ipynb #a72baf90
+# %% ../../../nbs/data/sources/08_sheets.ipynb #cddfff1f
 def _labelled_files(tables: dict[Path, list[Row]]) -> list[tuple[Path, Path, str]]:
     """The table, the image and the label of each row that gives a file a label."""
     rows = ((file, *row[:2]) for file in tables for row in tables[file])
@@ -163,11 +164,16 @@ def _require_one_label(tables: dict[Path, list[Row]], settings: ReadingSettings)
         raise Unclear(problem, [settings._excluding([name]) for name in names if len(names) > 1])
 
 
-def _require_sense(columns: Columns, rows: Sequence[Row], trained: Sequence[Row]) -> None:
-    """Raise for boxes, or if folder names alone would hold out a whole class."""
+def _require_sense(columns: Columns, rows: Sequence[Row], trained: Sequence[Row], settings: ReadingSettings) -> None:
+    """Raise for boxes, for measurements, or if folder names alone would hold out a whole class."""
     sheet, files = columns.sheet, [row.picture for row in rows if isinstance(row.picture, Path)]
     if len(set(files)) < len(files) and not {"xmin", "x1", "bbox", "xcenter"}.isdisjoint(map(squeezed, sheet.names)):
         raise DataError(f"{sheet.file} has a row for each box in an image. vitcl needs one label for each image.")
+    fractions = {row.label for row in rows if re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", row.label or "")}
+    if len(fractions) > min(10, len(rows) / 2) and not settings.label_column and not sheet.classes:
+        problem = f"seems to have measurements in '{columns.labels[0]}', and vitcl learns classes"
+        others = [name for name in sheet.plain if name not in (columns.image, columns.split, *columns.labels)]
+        raise sheet.unclear(problem, "label_column", [*others[:5], *columns.labels])
     lost = {row.label for row in rows if row.label} - {row.label for row in trained}
     if lost and trained and not (columns.split or sheet.split):
         problem = (
@@ -175,7 +181,7 @@ def _require_sense(columns: Columns, rows: Sequence[Row], trained: Sequence[Row]
         )
         raise Unclear(problem, [{"split_column": "none"}])
 
-# %% ../../../nbs/data/sources/08_sheets.ipynb #9e6a97ce
+# %% ../../../nbs/data/sources/08_sheets.ipynb #4eb18d58
 def read_sheets(
     sheets: Sequence[Sheet], settings: ReadingSettings, locator: Locator, labels: bool = True, guess: bool = True
 ) -> Table:
@@ -196,7 +202,7 @@ def read_sheets(
             lists += [sheet.file.name] * any(split_of(row.split, settings.test_split) != "train" for row in rows)
             continue
         to_learn = [row for row in rows if split_of(row.split, settings.test_split) == "train"]
-        _require_sense(columns, rows, to_learn)
+        _require_sense(columns, rows, to_learn, settings)
         labelled[sheet.file] += rows
         trained[sheet.file] += to_learn
         table.rows += rows
@@ -216,7 +222,8 @@ def read_sheets(
         table.integers = not first.sheet.classes and are_integers(first.sheet.cells(first.labels[0]))
         if first.guesses and "1" not in first.sheet.names:
             table.notes.append(f"'{first.labels[0]}' is taken for the labels. To use another column, set label_column.")
-    for name in dict.fromkeys(name for one in chosen for name in one.like_splits if settings.split_column == "auto"):
+    unused = (name for one in chosen for name in one.like_splits if not name.lower().startswith("pred"))
+    for name in dict.fromkeys(unused) if settings.split_column == "auto" else ():
         table.notes.append(f"The column '{name}' looks like a split, and is not used. To use it, set split_column.")
     return table
 

@@ -18,17 +18,20 @@ from .spreadsheets import SPREADSHEETS
 from .walking import Folder
 from ...errors import DataError, some
 
-# %% ../../../nbs/data/sources/12_table_files.ipynb #6404c7ab
+# %% ../../../nbs/data/sources/12_table_files.ipynb #337efdb5
 COLUMNAR = (".parquet", ".arrow")
 _UNREAD = (".xls", ".ods", ".numbers", ".mat", ".xml", ".yaml", ".yml", ".manifest")
+_PACKED = (".gz", ".bz2", ".xz", ".zip")
 _CREDITS = NOT_LABELS - {"text", "model", "at"}
 TABLE_SUFFIXES = (*SPREADSHEETS, *COLUMNAR, *_UNREAD)
 
 
 def sheets_in(file: Path, locator: Locator) -> list[Sheet]:
-    """The sheets of a file whose name ends in one of `TABLE_SUFFIXES`."""
+    """The sheets of a file whose name ends as a table's does."""
     if (suffix := file.suffix.lower()) in _UNREAD:
         raise DataError(f"vitcl does not read {suffix} files. Save {file} again as .xlsx or as 'CSV UTF-8'.")
+    if suffix in _PACKED:
+        raise DataError(f"{file} is a compressed table. Unpack it, so that {file.stem} lies beside it.")
     if suffix in SPREADSHEETS:
         return SPREADSHEETS[suffix](file, locator)
     from vitcl.data.sources.parquet import read_arrow, read_parquet  # pyarrow is slow to import
@@ -62,7 +65,7 @@ def _joined(sheet: Sheet, others: Sequence[Sheet], locator: Locator) -> Sheet:
             columns[other.file.stem] = [values[number] for number in numbers]
     return replace(sheet, names=list(columns), cells=columns.__getitem__) if len(columns) > 1 else sheet
 
-# %% ../../../nbs/data/sources/12_table_files.ipynb #695f478e
+# %% ../../../nbs/data/sources/12_table_files.ipynb #04ec2f2e
 def _lacks_images(sheet: Sheet, most: int) -> bool:
     """Whether a sheet looks like the labels of most images, although none is here under the name that it gives."""
     listed = [name for name in sheet.plain if sheet.mostly(name, has_extension) and len(sheet.cells(name)) >= most]
@@ -86,7 +89,9 @@ def _is_credits(file: Path) -> bool:
 def _candidates(folder: Folder, stems: set[str], locator: Locator) -> Iterator[Path]:
     for file in folder.others:
         aside = re.match(r"(?i)[.~]|cache-.*\.arrow|.*submission", file.name)
-        if aside or {file.stem, Path(file.stem).stem} & stems or file.suffix.lower() not in TABLE_SUFFIXES:
+        packed = file.suffix.lower() in _PACKED and "." in file.stem and not file.with_suffix("").exists()
+        suffix = (Path(file.stem) if packed else file).suffix.lower()
+        if aside or {file.stem, Path(file.stem).stem} & stems or suffix not in TABLE_SUFFIXES:
             continue
         wanted, vague = file.is_file() and not _is_credits(file), file.suffix in (".txt", ".dat", "")
         if wanted and (not vague or file.stat().st_size < 2e6 or _names_images(file, locator, 1)):

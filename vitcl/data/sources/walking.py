@@ -17,9 +17,9 @@ from ..image_files import SUFFIXES, looks_like_an_image
 from .table import Reason, counted
 from ...errors import DataError, some
 
-# %% ../../../nbs/data/sources/04_walking.ipynb #c983fa12
+# %% ../../../nbs/data/sources/04_walking.ipynb #b66d9c1c
 _LITTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "thumbs.db", "desktop.ini"}
-_LITTER |= {".ipynb_checkpoints", ".thumbs", ".thumbnails", ".appledouble"}
+_LITTER |= {".ipynb_checkpoints", ".thumbs", ".thumbnails", ".appledouble", "node_modules", "wandb", "mlruns"}
 DOCUMENTS = frozenset(
     """.txt .md .rst .csv .tsv .xlsx .json .jsonl .xml .yaml .yml .toml .ini .cfg .html .log .py .ipynb .sh .m .mat
     .parquet .arrow .xmp .aae .lock .cff .bib""".split()
@@ -52,6 +52,8 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
             kept = [entry for entry in found if entry.name.lower() not in _LITTER and entry.name[:2] != "._"]
     except OSError as error:
         raise DataError(f"Cannot read the folder {folder}: {error.strerror}.") from None
+    if any(entry.name == "pyvenv.cfg" for entry in kept):  # a Python environment, whose packages bring pictures
+        return []
     return sorted(kept, key=lambda entry: unicodedata.normalize("NFC", entry.name))
 
 # %% ../../../nbs/data/sources/04_walking.ipynb #d1b9da35
