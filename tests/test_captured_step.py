@@ -1,4 +1,4 @@
-"""`compile=true` trains as the plain step does. On a CPU, traces stand in for CUDA graphs."""
+"""The captured step trains as the plain step does. On a CPU, traces stand in for CUDA graphs."""
 
 from contextlib import nullcontext
 from dataclasses import replace
@@ -8,6 +8,7 @@ from random import random
 import pytest
 import torch
 from helpers import (
+    FEW,
     FROM_SCRATCH,
     RIVALS,
     TUNED,
@@ -24,6 +25,7 @@ from hypothesis import strategies as st
 import vitcl
 from vitcl.book.traces import Traces
 from vitcl.data.augmentation import epoch_order
+from vitcl.methods.method import Method
 from vitcl.models.convit import Block
 from vitcl.system import graphs
 from vitcl.system.graphs import compiling_blocks, recording_with
@@ -77,11 +79,53 @@ def assert_trains_alike(model, stage, share=2e-3, steps=20):
 def test_twenty_replayed_updates_give_the_plain_steps_weights(digits, tiny_settings, case, device):
     method, more = CASES[case]
     settings = tiny_settings(method) | {"precision": "fp32", "batch_size": 7 if more else 64, "device": device} | more
+    model, stage = second_stage(digits, settings)
+    for weight in stage.parameters():  # a distance from the teacher has no gradient at 0, so rounding would choose one
+        weight.data.add_(0.01 * torch.randn_like(weight))
     with recording(device):
-        stepper = assert_trains_alike(*second_stage(digits, settings), share=2e-3 if device == "cpu" else 2e-2)
+        stepper = assert_trains_alike(model, stage, share=2e-3 if device == "cpu" else 2e-2)
     assert stepper.obstacles == [] and stepper.descend.replay
     assert any(first_half.replay for _, first_half in stepper.recorded.values())
     assert len(stepper.recorded) <= 1 + (6 if "micro_batch_size" in more else 4)  # one is from before `room` was asked
+
+
+@pytest.mark.parametrize(
+    "device", [pytest.param("cpu", marks=pytest.mark.slow), pytest.param("cuda", marks=pytest.mark.gpu)]
+)
+@pytest.mark.parametrize("method", [*FROM_SCRATCH, *RIVALS, *TUNED, "fcl-vit"])
+def test_every_stage_of_a_whole_run_is_replayed_with_the_plain_runs_losses(tiny_settings, capsys, method, device):
+    settings = tiny_settings(method) | FEW | {"precision": "fp32", "device": device, "epochs": 3, "report": False}
+    with recording(device):
+        replayed = vitcl.run(**settings, out="replayed", compile=device == "cpu" or "auto")
+    assert "plain steps" not in capsys.readouterr().err
+    plain = vitcl.run(**settings, out="plain", compile=False)
+    assert replayed.history["loss"].tolist() == pytest.approx(plain.history["loss"].tolist(), rel=2e-2, abs=1e-3)
+
+
+class Mine(vitcl.ICaRL, name="my-icarl"):
+    """A user's method."""
+
+
+@pytest.mark.parametrize(
+    ("given", "capture", "compiled"),
+    [
+        ({}, True, False),
+        ({"compile": False}, False, False),
+        ({"compile": True}, True, True),
+        ({"device": "cpu"}, False, False),
+        ({"precision": "fp16"}, False, False),
+        ({"method": Mine}, False, False),
+        ({"method": Mine, "compile": True}, True, True),
+        ({"attention": vitcl.LocalityPreservedAttention}, False, False),
+        ({"penalty": "math:sqrt"}, False, False),
+    ],
+)
+def test_graphs_are_the_default_on_cuda_for_vitcls_own_code_alone(monkeypatch, given, capture, compiled):
+    monkeypatch.setattr("vitcl.system.devices._choose_device", torch.device)
+    settings = {"method": vitcl.ICaRL, "device": "cuda", "precision": "bf16"} | given
+    kind = settings.pop("method")
+    Method.__init__(method := kind.__new__(kind), kind.schema().resolve(settings))  # without building a network
+    assert (method.runtime.capture, method.runtime.compile) == (capture, compiled)
 
 
 @pytest.mark.slow
@@ -116,7 +160,7 @@ def test_a_loss_that_a_recording_would_get_wrong_is_trained_plainly(digits, tiny
     faulty = replace(stage, loss=lambda batch: stage.loss(changed(batch)))
     with recording_with(Traces()):
         stepper, _, moved = trained(model, faulty, CapturedStepper, steps=3)
-    assert stepper.obstacles and "trains without compile=true, because" in capsys.readouterr().err
+    assert stepper.obstacles and "takes plain steps, because" in capsys.readouterr().err
     assert fault in ("random", "counter") or moved.equal(trained(model, faulty, Stepper, steps=3)[2])
 
 
@@ -126,6 +170,7 @@ def test_a_loss_that_changes_after_its_first_check_goes_on_plainly(digits, tiny_
     def loss(batch):
         return {name: term * (5 if len(steps) > 2 else 1) for name, term in stage.loss(batch).items()}
 
+    model.runtime = replace(model.runtime, own_code=True)
     with recording_with(Traces()):
         stepper = trained(model, replace(stage, loss=loss, after_step=lambda *_: steps.append(1)), CapturedStepper)[0]
     assert stepper.obstacles and "failed its check" in capsys.readouterr().err
@@ -180,7 +225,7 @@ def test_the_real_compiler_gives_the_plain_runs_losses_and_compiles_no_more_for_
 
     settings = PAPER | {"method": "dytox+", "precision": "fp32", "batch_size": 10}
     (few, losses), (many, _) = compiled("two"), compiled("five", classes=10)
-    assert few == many == 2 and "without compile=true" not in capsys.readouterr().err
+    assert few == many == 2 and "plain steps" not in capsys.readouterr().err
     assert losses == pytest.approx(tiny_run("plain", **settings).history["loss"].tolist(), rel=1e-3)
 
 

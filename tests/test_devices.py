@@ -70,7 +70,7 @@ def test_tf32_is_for_cuda_and_for_training_only():
 
 @gpu
 @pytest.mark.parametrize("precision", ["bf16", "fp16", "tf32"])
-@pytest.mark.parametrize("compile", [False, True])
+@pytest.mark.parametrize("compile", [False, "auto", True])
 def test_the_digits_on_a_gpu(precision, compile):
     result = vitcl.run(device="cuda", precision=precision, compile=compile, classes=4, report=False)
     assert result.class_il.last >= 90 and result.environment["device"].startswith("cuda")

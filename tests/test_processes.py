@@ -201,6 +201,6 @@ def test_two_processes_that_replay_their_updates_have_one_plain_processs_losses(
     Path("replaying.py").write_text(REPLAYING)
     line = [sys.executable, "-m", *TORCHRUN, "replaying.py", json.dumps(settings | {"micro_batch_size": 4})]
     done = subprocess.run(line, capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0 and "without compile=true" not in done.stderr, done.stderr
+    assert done.returncode == 0 and "plain steps" not in done.stderr, done.stderr
     wanted = tiny_run(**settings).history["loss"].tolist()
     assert vitcl.Result.load("two").history["loss"].tolist() == pytest.approx(wanted, rel=1e-3)

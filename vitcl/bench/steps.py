@@ -26,7 +26,7 @@ from ..data.imageset import ImageSet
 from ..errors import TrainingError
 from ..methods.icarl import ICaRL
 from ..methods.method import Task
-from ..system.graphs import Work, recording_with
+from ..system.graphs import Work
 from ..training.captured_step import stepper_for
 from ..training.loop import Trainer, in_training
 
@@ -87,14 +87,15 @@ def _matmul_rate(bench: Bench) -> float:
 def epoch(bench: Bench) -> Iterator[Row]:
     batch, steps, on_cuda = bench.batch(64, 256), bench.batch(2, 28), bench.runtime.device.type == "cuda"
     task, limit = _sixth_task(steps, batch), _matmul_rate(bench)
-    forms = {"plain": None, "compiled": None, "graphed": 5} if on_cuda else {"plain": None, "compiled": 1.5}
+    forms = {"plain": None, "graphed": 5, "compiled": 5} if on_cuda else {"plain": None, "compiled": 1.5}
+    compile_for = {"plain": False, "graphed": "auto", "compiled": True}
     peer, arithmetic = _plain_epoch(sized_icarl(bench, "paper", batch_size=batch), task), FlopCounterMode(display=False)
     for form, target in list(forms.items())[: 1 if bench.smoke else None]:  # compiling would take a minute
-        method = sized_icarl(bench, "paper", batch_size=batch, compile=form != "plain")
+        method = sized_icarl(bench, "paper", batch_size=batch, compile=compile_for[form])
         with ExitStack() as stack:
-            with nullcontext() if form == "graphed" else recording_with(None):
-                ours = _our_epoch(method, task, stack)
-            with arithmetic if form == "plain" else nullcontext(), method.runtime.matmul_precision():
+            stack.enter_context(method.runtime.matmul_precision())
+            ours = _our_epoch(method, task, stack)
+            with arithmetic if form == "plain" else nullcontext():
                 ours()
             times = bench.alternate(ours, peer)
         seconds = Spread.of(times[0]).median

@@ -34,7 +34,6 @@ from ..methods.registry import built_in
 from ..reports.page import table, text
 from ..runs.run import run
 from ..runs.setup import Setup, resolve_run
-from ..settings import spell
 from ..studies.speeds import GPU_FINDINGS, measure_speed, speed_key
 from ..studies.study_file import read_study
 from ..studies.study_plan import plan
@@ -89,31 +88,24 @@ def _speed(experiment: Setup) -> Finding:
 
 
 def _speeds(device: str, folder: Path) -> Jobs:
-    studies: list[tuple[str, dict[str, Any]]] = [
-        ("lpa-cifar100", {"compile": [False, True]}),
-        ("rivals", {}),
-        ("fcl-cifar100", {}),
-    ]
+    studies: list[tuple[str, dict[str, Any]]] = [("lpa-cifar100", {}), ("fcl-cifar100", {}), ("rivals", {})]
     for name, more in [("lpa-cifar100", {"depth": 1, "dim": 24})] if device == "cpu" else studies:
         experiments = plan(read_study(name), {"scale": "paper", "device": device} | more)
         for one in {speed_key(experiment): experiment for experiment in experiments}.values():
-            shown = {key: value for key, value in one.settings.in_effect().items() if key in ("attention", "compile")}
-            yield (
-                " ".join([one.method.name, *(f"{key}={spell(value)}" for key, value in shown.items())]),
-                partial(_speed, one),
-            )
+            network = (value for key, value in one.settings.in_effect().items() if key in ("backbone", "attention"))
+            yield " ".join([one.method.name, *map(str, network)]), partial(_speed, one)
 
 
 def _report(device: str, folder: Path) -> Jobs:
-    small = {"classes": 4, "epochs": 1, "depth": 1} if device == "cpu" else {"compile": True}
+    small = {"classes": 4, "epochs": 1, "depth": 1} if device == "cpu" else {}
     yield "the digits, with a report", partial(_run, folder / "digits", device=device, **small)
 
 
 PARTS = {  # with the seconds that each may take
-    "steps": (_steps, 130),
-    "speeds": (_speeds, 120),
-    "methods": (_methods, 70),
-    "tests": (_tests, 170),
+    "steps": (_steps, 150),
+    "speeds": (_speeds, 140),
+    "methods": (_methods, 90),
+    "tests": (_tests, 130),
     "report": (_report, 80),
 }
 

@@ -46,7 +46,7 @@ class FCLViT(Frozen, name="fcl-vit", uses=[RidgeSettings, OwnPenaltySettings], r
     epochs: int = setting(2, "Epochs of each task.", ge=1)
     batch_size: int = setting(32, "The most images in a step.", ge=1)
     lr: float = setting(1e-3, "Adam's learning rate.", gt=0)
-    compile_: bool = compile_setting()
+    compile_: bool | Literal["auto"] = compile_setting()
     train_tsbs: bool = setting(True, "false trains only the heads, on TSBs with random weights.")
     dropout: float = setting(0.5, "The TSBs' dropout rate.", only_with=_TRAINED, ge=0, lt=1)
     fisher: Literal["normalized", "raw"] = setting(

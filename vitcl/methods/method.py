@@ -26,6 +26,7 @@ from ..data.imageset import ImageSet
 from ..data.loading import ImageRows, in_order, stream
 from ..errors import DataError, SettingsError, some
 from .recipes import combine
+from ..parts import is_import_path
 from ..settings import Settings, setting
 from ..system.devices import DeviceSettings, Runtime
 from ..system.processes import world
@@ -142,7 +143,8 @@ class Method(nn.Module, ABC):
 
     def __init__(self, settings: Any) -> None:
         super().__init__()
-        self.settings, self.runtime = settings, Runtime.choose(settings)
+        own_code = not type(self).__module__.startswith("vitcl.") or any(is_import_path(value) for _, value in settings)
+        self.settings, self.runtime = settings, Runtime.choose(settings, own_code)
         for key in (key for base in type(self).__mro__ for key in vars(base).get("_own", ())):
             setattr(self, key, getattr(settings, key.removesuffix("_")))
 

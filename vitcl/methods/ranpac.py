@@ -8,7 +8,7 @@ __all__ = ['RanPAC']
 # %% ../../nbs/methods/frozen/03_ranpac.ipynb #e8b8e49b
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from torch import Tensor, nn
 
@@ -37,7 +37,7 @@ class RanPAC(ClosedForm, name="ranpac", uses=[RidgeSettings, OwnPenaltySettings]
     batch_size: int = setting(48, "The most images in a step.", only_with=_ADAPTER, ge=1)
     lr: float = setting(1e-3, "The peak learning rate.", only_with=_ADAPTER, gt=0)
     flip: bool = setting(True, "Mirror half of the adapter's training images.", only_with=_ADAPTER)
-    compile_: bool = compile_setting(only_with=_ADAPTER)
+    compile_: bool | Literal["auto"] = compile_setting(only_with=_ADAPTER)
     penalty: ImportPath | None = penalty_setting(only_with=_ADAPTER)
 
     can = ClosedForm.can  # which still holds, since the adapter trains only once

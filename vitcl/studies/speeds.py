@@ -38,7 +38,7 @@ class Speed(NamedTuple):
 def speed_key(experiment: Setup) -> str:
     """A key that is equal for experiments that train at the same speed on one device."""
     ignored = {*ScenarioSettings.model_fields, *REPLICATE_KEYS, "epochs", "finetune_epochs", "warmup_epochs", "memory"}
-    settings = experiment.identity() | {"compile": getattr(experiment.settings, "compile", False)}
+    settings = experiment.identity() | {"compile": getattr(experiment.settings, "compile", False) is not False}
     fields = type(experiment.settings).model_fields
     weights = {key for key in settings if key in fields and fields[key].annotation is float} - {"mlp_ratio"}
     kept = {key: bool(value) if key in weights else value for key, value in settings.items() if key not in ignored}
@@ -59,9 +59,9 @@ def measure_speed(experiment: Setup, tasks: Sequence[Task], trained: int = 2) ->
     rates, work, extraction = dict[int, float](), list[float](), 0.0
 
     def clock(event: Event) -> None:
-        if isinstance(event, StepDone) and event.epoch == 2:
+        if isinstance(event, StepDone) and event.epoch == epochs:
             work.append(event.work)
-        elif isinstance(event, EpochDone) and event.epoch == 2:
+        elif isinstance(event, EpochDone) and event.epoch == epochs:
             rates.setdefault(event.task, event.seconds / sum(work))
             work.clear()
             if event.task == trained:
@@ -71,10 +71,10 @@ def measure_speed(experiment: Setup, tasks: Sequence[Task], trained: int = 2) ->
     batch = settings.get("batch_size", 32)
     if on_cpu:
         batch = min(batch, 12 if settings["scale"] == "paper" else 32)
-    count = batch if on_cpu else 8 * batch
+    count, epochs = (batch, 2) if on_cpu else (8 * batch, 3)
     exemplars = max(2, count // 3 // settings.get("replays", 1))
-    short = {"epochs": 2, "later_epochs_factor": 1, "finetune_epochs": 0, "batch_size": batch, "memory": exemplars}
-    short |= {"compile": False} if on_cpu else {}
+    short = {"epochs": epochs, "later_epochs_factor": 1, "finetune_epochs": 0, "batch_size": batch}
+    short |= {"memory": exemplars, "compile": settings.get("compile", False) and "auto"}
     shortened = experiment.method.schema().resolve(settings | short, drop_unused=True).in_effect()
     learner = Learner(experiment.method, **{"keep_features": False} | shortened)
     method, names = learner.method, list[str]()

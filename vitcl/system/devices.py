@@ -48,7 +48,11 @@ class DeviceSettings(Settings):
 def compile_setting(**conditions: Any) -> Any:
     """Declares `compile`, for a method that takes optimiser steps."""
     return setting(
-        False, "Compile ConViT's blocks, and on CUDA replay each update as a graph.", incidental=True, **conditions
+        "auto",
+        "auto: on CUDA, replay the updates of vitcl's own methods as graphs. true: do so for your code too, and "
+        "compile ConViT's blocks. false: take plain steps.",
+        incidental=True,
+        **conditions,
     )
 
 
@@ -105,15 +109,20 @@ class Runtime:
     precision: str = "fp32"
     workers: int = 0
     micro_batch: int | None = None
-    compile: bool = False
+    capture: bool = False  # whether training takes the captured step
+    compile: bool = False  # whether that step compiles ConViT's blocks
+    own_code: bool = False  # whether a step runs code of the user's
 
     @classmethod
-    def choose(cls, settings: DeviceSettings) -> Self:
+    def choose(cls, settings: DeviceSettings, own_code: bool = False) -> Self:
         device = _choose_device(settings.device)
         if (workers := settings.workers) is None and device.type != "cpu":
             workers = min(8, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
         precision = _choose_precision(settings.precision, device)
-        return cls(device, precision, workers or 0, settings.micro_batch_size, getattr(settings, "compile", False))
+        wanted = getattr(settings, "compile", False)
+        tested = device.type == "cuda" and precision != "fp16" and world().size == 1 and not own_code
+        capture = tested if wanted == "auto" else wanted
+        return cls(device, precision, workers or 0, settings.micro_batch_size, capture, wanted is True, own_code)
 
     def at_most(self, batch_size: int) -> int:
         """`batch_size`, capped at the micro-batch size."""

@@ -67,13 +67,13 @@ class CudaGraphs:
         return graph.replay
 
 # %% ../../nbs/system/08_graphs.ipynb #f9cb4017
-_CHOSEN: ContextVar[tuple[Recorder | None] | None] = ContextVar("recorder", default=None)
+_CHOSEN: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
 
 
 @contextmanager
-def recording_with(recorder: Recorder | None) -> Iterator[None]:
-    """Within the block, `recorder_for` returns `recorder` for every device. None turns recording off."""
-    token = _CHOSEN.set((recorder,))
+def recording_with(recorder: Recorder) -> Iterator[None]:
+    """Within the block, `recorder_for` returns `recorder` for every device."""
+    token = _CHOSEN.set(recorder)
     try:
         yield
     finally:
@@ -82,9 +82,7 @@ def recording_with(recorder: Recorder | None) -> Iterator[None]:
 
 def recorder_for(device: torch.device) -> Recorder | None:
     """A recorder for the device, if it has one."""
-    if chosen := _CHOSEN.get():
-        return chosen[0]
-    return CudaGraphs(device) if device.type == "cuda" else None
+    return _CHOSEN.get() or (CudaGraphs(device) if device.type == "cuda" else None)
 
 
 class Replayed:

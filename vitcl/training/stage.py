@@ -80,7 +80,7 @@ class ScheduleSettings(Settings):
         "Decoupled weight decay on linear and convolution weights. With SGD, an L2 penalty on all parameters.",
         ge=0,
     )
-    compile: bool = compile_setting()
+    compile: bool | Literal["auto"] = compile_setting()
 
     @field_validator("warmup_epochs")
     @classmethod
