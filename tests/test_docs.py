@@ -413,11 +413,17 @@ def test_the_readmes_figures_are_the_stored_results():
             f"reaches {last('best', method='ranpac'):.1f}%, and {last('fcl-whole', method='ranpac'):.1f}% with all",
             f"reaches {last('table-one', method='icarl', split='B10-10'):.1f}% in one run of "
             f"{sum(measured('table-one').one(method='icarl', split='B10-10').seconds) / 60:.0f} minutes",
+            "ends [{:.1f} points above plain".format(
+                last("fast-attention", attention="lpa") - last("fast-attention", attention="vanilla")
+            ),
             *(f"iCaRL reaches {last('lpa', method='icarl', attention=kind):.1f}%" for kind in ("lpa", "gpsa")),
             f"{last('digits', method='icarl', attention='lpa'):.1f}% on the digits, where fine-tuning ends at "
             f"{last('digits', method='finetune'):.1f}%",
         ]
+    published = {row.name: row.splits["B10-10"][0] for row in read_study("lpa-cifar100").published.rows}
     phrases += [
+        f"reports {published['baseline w/LPA']:.1f}% for its full-size",
+        f"quotes {published['iCaRL']:.1f}% for the original",
         "{}% on Caltech-101, and {}% on grocery".format(*photos("accuracy", ".1f")),
         "calls {}% and {}% of the photos of other".format(*photos("called unknown, all")),
         "only {}% and {}% of".format(*photos("called unknown, similar")),
