@@ -102,11 +102,11 @@ def _report(device: str, folder: Path) -> Jobs:
 
 
 PARTS = {  # with the seconds that each may take
-    "steps": (_steps, 150),
-    "speeds": (_speeds, 140),
-    "methods": (_methods, 90),
-    "tests": (_tests, 130),
-    "report": (_report, 80),
+    "steps": (_steps, 140),
+    "speeds": (_speeds, 130),
+    "methods": (_methods, 70),
+    "tests": (_tests, 180),
+    "report": (_report, 70),
 }
 
 # %% ../../nbs/book/07_gpu.ipynb #8f354ca2
