@@ -50,9 +50,9 @@ fast-validation:
   - vitcl run data=cifar100 classes=40 split=B5-5 memory=800 validation=0.2 recipe=fast epochs=30
   - vitcl run data=cifar100 classes=40 split=B5-5 memory=800 validation=0.2 recipe=fast epochs=30 mixup=0.4
   - vitcl run data=cifar100 classes=40 split=B5-5 memory=800 validation=0.2 recipe=fast epochs=30 randaugment=5
-  - vitcl run data=cifar100 classes=40 split=B5-5 memory=800 validation=0.2 recipe=fast epochs=30 distill_weight=4
-  - vitcl run data=cifar100 classes=40 split=B5-5 memory=800 validation=0.2 recipe=fast epochs=30 finetune_lr=2e-3
   - vitcl run data=cifar100 classes=40 split=B5-5 memory=800 validation=0.2 method=wa backbone=convit stem=conv dim=96 num_heads=4 depth=2 epochs=30 later_epochs_factor=0.5
+fast-longer:
+  - vitcl run data=cifar100 recipe=fast epochs=60 mixup=0.4 precision=fp32
 fast-forgetting:
   - vitcl run data=cifar100 recipe=fast method=finetune later_epochs_factor=0.2
 fast:
@@ -65,8 +65,8 @@ full-scale:
   - vitcl run scale=paper data=cifar100 method=fcl-vit
   - vitcl run scale=paper data=cifar100 method=ranpac
 paper-model:
-  - vitcl run scale=paper data=cifar100 split=B10-10 recipe=authors epochs=80 compile=true attention=gpsa
-  - vitcl run scale=paper data=cifar100 split=B10-10 recipe=authors epochs=80 compile=true attention=lpa
+  - vitcl run scale=paper data=cifar100 split=B10-10 recipe=authors epochs=70 compile=true attention=gpsa
+  - vitcl run scale=paper data=cifar100 split=B10-10 recipe=authors epochs=70 compile=true attention=lpa
 pretrained:
   - vitcl study pretrained
 pretrained-tuning:
