@@ -65,8 +65,8 @@ full-scale:
   - vitcl run scale=paper data=cifar100 method=fcl-vit
   - vitcl run scale=paper data=cifar100 method=ranpac
 paper-model:
-  - vitcl run scale=paper data=cifar100 split=B10-10 recipe=authors epochs=70 compile=true attention=gpsa
-  - vitcl run scale=paper data=cifar100 split=B10-10 recipe=authors epochs=70 compile=true attention=lpa
+  - vitcl run scale=paper data=cifar100 split=B10-10 recipe=authors epochs=100 compile=true attention=gpsa
+  - vitcl run scale=paper data=cifar100 split=B10-10 recipe=authors epochs=100 compile=true attention=lpa
 pretrained:
   - vitcl study pretrained
 pretrained-tuning:

@@ -105,8 +105,8 @@ PARTS = {  # with the seconds that each may take
     "steps": (_steps, 140),
     "speeds": (_speeds, 130),
     "methods": (_methods, 70),
-    "tests": (_tests, 180),
-    "report": (_report, 70),
+    "tests": (_tests, 170),
+    "report": (_report, 60),
 }
 
 # %% ../../nbs/book/07_gpu.ipynb #8f354ca2
