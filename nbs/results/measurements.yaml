@@ -53,6 +53,8 @@ fast-validation:
   - vitcl run data=cifar100 classes=40 split=B5-5 memory=800 validation=0.2 method=wa backbone=convit stem=conv dim=96 num_heads=4 depth=2 epochs=30 later_epochs_factor=0.5
 fast-longer:
   - vitcl run data=cifar100 recipe=fast epochs=60 mixup=0.4 precision=fp32
+fast-mixup:
+  - vitcl run data=cifar100 classes=20 split=B4-4 memory=400 recipe=fast mixup=0.4 precision=fp32
 fast-forgetting:
   - vitcl run data=cifar100 recipe=fast method=finetune later_epochs_factor=0.2
 fast:
