@@ -413,6 +413,7 @@ def test_the_readmes_figures_are_the_stored_results():
             f"reaches {last('best', method='ranpac'):.1f}%, and {last('fcl-whole', method='ranpac'):.1f}% with all",
             f"reaches {last('table-one', method='icarl', split='B10-10'):.1f}% in one run of "
             f"{sum(measured('table-one').one(method='icarl', split='B10-10').seconds) / 60:.0f} minutes",
+            f"it reaches {last('fast-longer'):.1f}%, in {sum(measured('fast-longer').one().seconds) / 60:.0f} minutes",
             "ends [{:.1f} points above plain".format(
                 last("fast-attention", attention="lpa") - last("fast-attention", attention="vanilla")
             ),
