@@ -11,6 +11,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from http.client import HTTPConnection
@@ -264,7 +265,11 @@ def test_clients_that_leave_halfway_give_their_turns_back(server, taught):
     for _ in range(Limits.requests_at_once + 1):
         with begun(server, 1000) as connection:
             connection.send(HEAD)
-    assert post(server, taught.photos[:1]).status == 200
+    for _ in range(20):  # the server may not yet have seen that they left
+        if (status := post(server, taught.photos[:1]).status) != 503:
+            break
+        time.sleep(0.1)
+    assert status == 200
 
 
 @contextmanager
