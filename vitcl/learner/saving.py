@@ -64,15 +64,15 @@ def fill(model: Knowledge, manifest: Manifest, tensors: dict[str, Tensor], folde
 
 @dataclass
 class Saves:
-    """What a learner remembers between saves."""
+    """What a learner remembers between saves.
 
-    changes: list[str] = field(default_factory=list)  # since the last one
-    versions: dict[Path, tuple[str, bool]] = field(
-        default_factory=dict
-    )  # of each folder, and whether it made all of it
-    as_saved: dict[str, Any] = field(
-        default_factory=dict
-    )  # the parts of the manifest that passing settings must not change
+    `changes` describes what it has done since the last one. `versions` has the identity that it last saw in each
+    folder, and whether it made every save there. `as_saved` has what a command's `--set` must leave as it was.
+    """
+
+    changes: list[str] = field(default_factory=list)
+    versions: dict[Path, tuple[str, bool]] = field(default_factory=dict)
+    as_saved: dict[str, Any] = field(default_factory=dict)
 
     def save(self, folder: Path, model: Knowledge, keeping: KeepingSettings, history: bool, force: bool) -> None:
         replaces, its_own = self.versions.get(folder.resolve(), (None, True))
