@@ -63,8 +63,8 @@ class Batch:
     """What a loss sees: `inputs`, their `labels` (B,), and smoothed and mixed `targets` (B, classes).
 
     The labels stay on the CPU, so that a loss can select samples by class without waiting for the device. In a
-    recorded update (`compile=true`) they are on the device. If this is a micro-batch, `whole` has the labels of the
-    whole batch. `samples` (B,) has each sample's index in the stage's data, on the same device as the labels.
+    recorded update, which is the default on CUDA, they are on the device. If this is a micro-batch, `whole` has the
+    labels of the whole batch. `samples` (B,) has each sample's index in the stage's data, on the labels' device.
 
     A recorded update needs fixed shapes. There, `room(label)` returns a size that is large enough to hold the samples
     whose label is below `label`: either half of the batch or all of it.

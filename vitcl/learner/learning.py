@@ -87,7 +87,7 @@ class Learning:
             images = read.images if self.method.cumulative else lesson.fresh
             say(*self._take_in(lesson, images, callbacks, progress))
             self._model.names = self._model.names.given_as(read.integers, self._model.names.outputs.keys() - old)
-        if read.test is not None:  # only if it will be printed. A benchmark's official test set is used whole.
+        if read.test is not None:  # which is read only with `progress`. A benchmark's `official` one is used whole.
             measured = evaluation.evaluate(self._model, self._answers(), read.test, read.official)
         new = self._model.names.labels(name for name in self._model.names.outputs if name not in old)
         more = self._model.names.labels(name for name in lesson.fresh.present if name in old)
@@ -96,11 +96,11 @@ class Learning:
     def _take_in(self, lesson: Sorted, images: ImageSet, callbacks: Sequence[Callback], progress: bool) -> list[str]:
         model, before, notes = self._model, self._model.images, []
         self.method.check(task := model.task(images))
-        features = extraction_seconds(self.method, [images]) if progress else 0
+        seconds = extraction_seconds(self.method, [images]) if progress else 0
         corrects, descriptions = lesson.corrected.any(), [_learned(task.images)]  # for the model's history
         if corrects:
             descriptions.insert(0, f"moved {counted(int(before.contradicted(lesson.offered).sum()), 'image')}")
-        with Progress(self.method.workload(task), features, shown=progress) as bar, self._changing(*descriptions):
+        with Progress(self.method.workload(task), seconds, shown=progress) as bar, self._changing(*descriptions):
             bar.announce()
             if corrects:
                 model.take_back(lesson.corrected, lesson.images)
