@@ -79,3 +79,4 @@ best:
   - vitcl run data=cifar100 train_per_class=100 method=multiview class_order=3
   - vitcl run data=cifar100 train_per_class=100 method=ranpac class_order=1
   - vitcl run data=cifar100 train_per_class=100 method=anacp class_order=1
+  - vitcl run data=cifar100 train_per_class=100 method=anacp class_order=1 last_blocks=4 projections=6

@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from torch.nn.functional import gelu, normalize
 
 from .closed_form import ClosedForm, FromStatistics
+from .layup import width_of_blocks
+from .multiview import Views, views_in_words
 from ..models.sums import Sums, exact
 from ..settings import setting
 
@@ -106,7 +108,7 @@ class ContrastiveProjection(FromStatistics):
         outputs: Tensor = self.last(self.projected(features))
         return outputs
 
-
+# %% ../../nbs/methods/frozen/08_anacp.ipynb #ff171cb2
 class AnaCP(ClosedForm, name="anacp", recipe="anacp.yaml"):
     """A closed-form projection that separates the classes, and a ridge classifier on features drawn for each."""
 
@@ -114,8 +116,19 @@ class AnaCP(ClosedForm, name="anacp", recipe="anacp.yaml"):
     projections: int = setting(3, "Contrastive projections, whose outputs are averaged.", ge=1, le=20)
     ridge: float = setting(100, "The penalty of every ridge regression.", ge=1e-2)
     draws: int = setting(100, "Features drawn for each class, to fit the classifier.", ge=1, le=10_000)
+    last_blocks: int | None = setting(None, "Read multiview's features of so many blocks. none: the usual one.", ge=1)
+    flip: bool = setting(True, "Average the features of each image and its mirror image.", needs="last_blocks")
 
     classifier_name = "anacp"
 
     def new_classifier(self) -> nn.Module:
-        return ContrastiveProjection(self.backbone.dim, self.random_features, self.projections, self.ridge, self.draws)
+        dim = 2 * width_of_blocks(self, self.last_blocks) if self.last_blocks else self.backbone.dim
+        return ContrastiveProjection(dim, self.random_features, self.projections, self.ridge, self.draws)
+
+    def encoder(self) -> nn.Module:
+        if not self.last_blocks:
+            return super().encoder()
+        return Views(self.backbone.network(self.runtime.device), self.last_blocks, self.flip).eval()
+
+    def shared_as(self) -> str:
+        return views_in_words(self.last_blocks, self.flip) if self.last_blocks else ""
