@@ -85,7 +85,8 @@ def tiny_settings(tmp_path_factory):
             return TINY | {"method": method, "backbone": "convit"}
         wanted = {"backbone": str(toy), "device": "cpu", "random_features": 128, "epochs": 2}
         wanted |= {"general_blocks": 1, "expert_blocks": 1, "prompt_blocks": 2, "last_blocks": 2}
-        return {key: wanted[key] for key in schema.resolve({}).in_effect() if key in wanted} | {"method": method}
+        usual = schema.resolve({}).in_effect()
+        return {key: wanted[key] for key in wanted if usual.get(key) is not None} | {"method": method}
 
     return settings
 

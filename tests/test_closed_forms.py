@@ -6,6 +6,7 @@ import torch
 from torch.nn.functional import gelu, normalize, one_hot
 from torch.testing import assert_close
 
+import vitcl
 from vitcl.methods.anacp import ContrastiveProjection, spread
 from vitcl.methods.fecam import Mahalanobis
 
@@ -44,6 +45,20 @@ def test_anacps_projections_are_ridge_regressions_on_the_spread_means():
         weight = torch.linalg.solve(hidden.T @ hidden + torch.eye(50), hidden.T @ one_hot(LABELS).double() @ targets)
         assert_close(layer(UNIT), (hidden @ weight).float(), atol=1e-3, rtol=0)
     assert (classifier(POINTS).argmax(1) == LABELS).float().mean() > 0.9
+
+
+@pytest.mark.parametrize("flip", [True, False])
+def test_anacp_on_the_last_blocks_has_multiviews_features_and_keeps_them_when_saved(tiny_settings, digits, flip):
+    images, views = digits.train.select(["0", "1", "2"]).first(8), {"last_blocks": 2, "flip": flip}
+    plain = vitcl.Learner(**tiny_settings("anacp")).learn(images, progress=False)  # which fills the cache first
+    learner = vitcl.Learner(**tiny_settings("anacp") | views).learn(images, progress=False)
+    learner.save("model")
+
+    wanted = vitcl.Learner(**tiny_settings("multiview") | views).features(images)
+    assert wanted.shape[1] == 4 * plain.features(images).shape[1]
+    assert np.array_equal(learner.features(images), wanted)
+    assert np.allclose(learner.method.classifier.sums.sum(0), normalize(torch.tensor(wanted)).sum(0), atol=0.01)
+    assert vitcl.Learner.load("model").predict(images) == learner.predict(images)
 
 
 def test_spreading_adds_one_to_each_singular_value():

@@ -112,6 +112,8 @@ def test_a_model_holds_the_backbone_only_if_it_was_trained_and_the_shared_one_ne
         ("dualprompt", {"expert_blocks": 9}, "asks for 10 blocks, and the backbone has 2"),
         ("coda-prompt", {"prompt_blocks": 3}, "asks for 3 blocks"),
         ("layup", {"last_blocks": 3}, "more than the backbone's 2 blocks"),
+        ("anacp", {"last_blocks": 3}, "more than the backbone's 2 blocks"),
+        ("anacp", {"flip": False}, "has no effect with last_blocks=none"),
     ],
 )
 def test_what_the_backbone_cannot_hold_is_refused_at_once(name, settings, message, tiny_settings):

@@ -94,7 +94,8 @@ def tiny(method: str, folder: Path, size: int, finetune_epochs: int = 1, memory:
             "random_features": 512,
         }
         small |= {"general_blocks": 1, "expert_blocks": 1, "prompt_blocks": 2, "last_blocks": 2}
-        return {"method": method} | {key: small[key] for key in small if key in kind.schema().model_fields}
+        used = {key for key, field in kind.schema().model_fields.items() if field.default is not None}
+        return {"method": method} | {key: small[key] for key in small if key in used}
     shape = {"image_size": size, "patch_size": size // 4, "depth": 2}
     return {"method": method, "epochs": 1, "finetune_epochs": finetune_epochs, "memory": memory, **shape}
 
