@@ -410,6 +410,7 @@ def test_the_readmes_figures_are_the_stored_results():
     with chdir(ROOT):
         phrases = [
             f"`multiview` reaches {last('best', method='multiview'):.1f}%",
+            f"on its features {last('best', method='anacp', last_blocks=4):.1f}%",
             f"reaches {last('best', method='ranpac'):.1f}%, and {last('fcl-whole', method='ranpac'):.1f}% with all",
             f"reaches {last('table-one', method='icarl', split='B10-10'):.1f}% in one run of "
             f"{sum(measured('table-one').one(method='icarl', split='B10-10').seconds) / 60:.0f} minutes",
