@@ -331,7 +331,7 @@ def world(cli, monkeypatch, data, fake_slurm):
     for folder in write_classes("strays", "ad", size=(20, 20), suffix=".jpg").iterdir():
         shutil.copy(folder / "0.jpg", f"new/{folder.name}.jpg")
     for name in ("facebook/dinov2-small", "google/vit-base-patch16-224"):  # a folder is preferred to a download
-        write_toy_checkpoint(Path(name), depth=1)
+        write_toy_checkpoint(Path(name), depth=4)
     shutil.copytree(ROOT / "nbs/experiments", "nbs/experiments")
     Path("mine.yaml").write_text("split: B4-3\nepochs: 2\n")
     cells = [f"\n{cell.source}" for cell in nbformat.read(ROOT / "nbs/guides/add_a_method.ipynb", 4).cells]
