@@ -156,3 +156,9 @@ def test_a_run_on_photos_sees_them_as_learn_does():
     on_photos, on_a_benchmark = (resolve_run({"method": "ranpac", "data": data}) for data in ("photos", "cifar100"))
     assert (on_photos.settings.image_size, on_a_benchmark.settings.image_size) == (224, 112)
     assert resolve_run({"method": "ranpac", "data": "photos", "image_size": 112}).settings.image_size == 112
+
+
+def test_a_label_that_names_a_data_set_and_a_folder_stays_as_it_is():
+    Path("cub200").mkdir()
+    data = [["a.png", "b.png"], ["cub200", "owl"]]
+    assert resolve_run({"data": data}).objects == data

@@ -110,3 +110,20 @@ def test_a_run_takes_a_table_with_splits():
 def test_a_faulty_table_is_explained(text, encoding, message):
     with pytest.raises(vitcl.DataError, match=message):
         open_source(table(text, encoding))
+
+
+def birds_with(column, cells):
+    """A table of twelve owls and wrens, with one more column."""
+    files = sorted(write_classes("photos", ["owl", "wren"], count=6).rglob("*.png"))
+    rows = (f"{file},{file.parent.name},{cells[at % len(cells)]}" for at, file in enumerate(files))
+    Path("birds.csv").write_text("\n".join([f"file,bird,{column}", *rows]))
+    return open_source("birds.csv")
+
+
+def test_dates_with_dots_are_not_taken_for_labels():
+    assert birds_with("taken", ["12.03.2024", "13.03.2024"]).train.classes == ("owl", "wren")
+
+
+def test_a_column_of_splits_is_used_though_its_name_begins_as_a_predictions_does():
+    source = birds_with("predefined_split", ["train", "train", "test"])
+    assert (len(source.train), len(source.test)) == (8, 4)

@@ -620,8 +620,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                            'vitcl/data/sources/columns.py'),
                                             'vitcl.data.sources.columns.image_column': ( 'data/sources/columns.html#image_column',
                                                                                          'vitcl/data/sources/columns.py'),
-                                            'vitcl.data.sources.columns.is_fraction': ( 'data/sources/columns.html#is_fraction',
-                                                                                        'vitcl/data/sources/columns.py'),
                                             'vitcl.data.sources.columns.naming_files': ( 'data/sources/columns.html#naming_files',
                                                                                          'vitcl/data/sources/columns.py'),
                                             'vitcl.data.sources.columns.split_column': ( 'data/sources/columns.html#split_column',

@@ -64,12 +64,12 @@ def _with_own_folders(given: Mapping[str, Any]) -> dict[str, Any]:
     """Without `data_dir`, `data=imagenet-r` means the user's folder of that name if there is one."""
 
     def spelled(name: object) -> object:
-        if isinstance(name, list):
-            return list(map(spelled, name))
         ambiguous = isinstance(name, str) and name in SPLIT_IN_SEVERAL_WAYS and not given.get("data_dir")
         return f"./{name}" if ambiguous and Path(str(name)).exists() else name
 
-    return {key: spelled(value) if key == "data" else value for key, value in given.items()}
+    if (data := given.get("data")) is None:
+        return {**given}
+    return {**given, "data": list(map(spelled, data)) if type(data) is list else spelled(data)}
 
 # %% ../../nbs/runs/04_setup.ipynb #52aa4b09
 _BY_EXCEPTION: tuple[str, ...] = ("fit", "colours", "bit_depth", "authors_details", "subset", "scenario")

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['IMAGE_NAMES', 'LABEL_NAMES', 'NOT_LABELS', 'Sheet', 'squeezed', 'blank', 'naming_files', 'image_column', 'truth',
-           'splits_of', 'split_column', 'is_fraction', 'Columns', 'choose_columns']
+           'splits_of', 'split_column', 'Columns', 'choose_columns']
 
 # %% ../../../nbs/data/sources/07_columns.ipynb #51840e51
 import re
@@ -138,7 +138,7 @@ def splits_of(sheet: Sheet, column: str) -> list[str]:
 
 def _is_split(sheet: Sheet, column: str, settings: ReadingSettings) -> bool:
     if _flagged(sheet, column):
-        return not split_in(column)[1]
+        return not split_in(column)[1] and not column.lower().startswith("pred")
     cells = sheet.filled(column)
     found = [split for cell in cells if (split := plain_split(cell) or "test" * (cell in (settings.test_split or ())))]
     if squeezed(column) in _SPLIT_NAMES:
@@ -149,7 +149,6 @@ def _is_split(sheet: Sheet, column: str, settings: ReadingSettings) -> bool:
 
 def split_column(sheet: Sheet, settings: ReadingSettings, free: Sequence[str]) -> tuple[str | None, list[str]]:
     """The column of splits among those that are `free`, and any others that look like one."""
-    free = [name for name in free if not name.lower().startswith("pred")]  # a model's answers, in a column's name
     found = [name for name in free if _is_split(sheet, name, settings)]
     alike = [name for name in free if name in found or squeezed(name) in _SPLIT_NAMES or split_in(name)[0]]
     if settings.split_column.strip().lower() != "auto":
@@ -178,15 +177,10 @@ def _one_hot(sheet: Sheet, free: Sequence[str]) -> list[str]:
     return []
 
 
-def is_fraction(cell: str) -> bool:
-    """Whether a cell is a number that is not whole, with a decimal point or comma."""
-    return bool(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", cell))
-
-
 def _guesses(sheet: Sheet, free: Sequence[str]) -> list[str]:
-    free = [name for name in free if NOT_LABELS.isdisjoint(words(name)) and not split_in(name)[0]]
+    free = [name for name in free if NOT_LABELS.isdisjoint(words(name))]
     numbers = [name for name in free if sheet.mostly(name, re.compile(r"-?[\d.]+").fullmatch)]
-    fractions = [name for name in numbers if any(map(is_fraction, sheet.filled(name)))]
+    fractions = [name for name in numbers if any(re.search(r"\.\d*[1-9]", cell) for cell in sheet.filled(name))]
     box = numbers if len(numbers) >= 4 and "1" in sheet.names else []
     values = {name: sheet.filled(name) for name in free if name not in (*fractions, *box)}
     repeating = [name for name, cells in values.items() if 0 < len({*cells}) < 0.9 * len(cells)]

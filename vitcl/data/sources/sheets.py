@@ -6,6 +6,7 @@
 __all__ = ['picture_in', 'rows_of', 'read_sheets', 'labelled_by']
 
 # %% ../../../nbs/data/sources/08_sheets.ipynb #b7735a6b
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,7 +17,7 @@ from typing import Any
 from ..checking import abridged
 from ..imageset import are_integers, class_name, natural
 from ..pixels import Picture
-from .columns import Columns, Sheet, blank, choose_columns, is_fraction, splits_of, squeezed, truth
+from .columns import Columns, Sheet, blank, choose_columns, splits_of, squeezed, truth
 from .locating import Locator
 from .names import is_among, kind_of, plain_split, split_in, split_of, without_split
 from .source import essence
@@ -169,7 +170,8 @@ def _require_sense(columns: Columns, rows: Sequence[Row], trained: Sequence[Row]
     if len(set(files)) < len(files) and not {"xmin", "x1", "bbox", "xcenter"}.isdisjoint(map(squeezed, sheet.names)):
         raise DataError(f"{sheet.file} has a row for each box in an image. vitcl needs one label for each image.")
     labels = {row.label for row in rows if row.label}
-    if sum(map(is_fraction, labels)) > min(10, len(rows) / 2) and not settings.label_column and not sheet.classes:
+    fractions = {label for label in labels if re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", label)}
+    if len(fractions) > min(10, len(rows) / 2) and not settings.label_column and not sheet.classes:
         problem = f"seems to have measurements in '{columns.labels[0]}', and vitcl learns classes"
         others = [name for name in sheet.plain if name not in (columns.image, columns.split, *columns.labels)]
         raise sheet.unclear(problem, "label_column", [*others[:5], *columns.labels])
@@ -221,7 +223,7 @@ def read_sheets(
         table.integers = not first.sheet.classes and are_integers(first.sheet.cells(first.labels[0]))
         if first.guesses and "1" not in first.sheet.names:
             table.notes.append(f"'{first.labels[0]}' is taken for the labels. To use another column, set label_column.")
-    unused = (name for one in chosen for name in one.like_splits)
+    unused = (name for one in chosen for name in one.like_splits if not name.lower().startswith("pred"))
     for name in dict.fromkeys(unused) if settings.split_column == "auto" else ():
         table.notes.append(f"The column '{name}' looks like a split, and is not used. To use it, set split_column.")
     return table
